@@ -51,13 +51,13 @@ def test_imports_point_one_way():
     assert order.index("dialects") < order.index("lowering") < order.index("passes")
 
 
-@pytest.mark.parametrize("part", ["dialects", "chips"])
+@pytest.mark.parametrize("part", ["dialects"])
 def test_the_bottom_layer_uses_no_other(part):
     assert not reached_from(part) & set(map(part_of, SOURCES))
 
 
 def test_the_simulator_knows_nothing_of_the_lowering():
-    assert "chips" in reached_from("simulator")
+    assert "targets" in reached_from("simulator")
     assert not reached_from("simulator") & {"lowering", "analysis", "patterns", "passes"}
 
 

@@ -11,7 +11,6 @@ from typing import ClassVar
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from xdsl_gpu_reduce.chips import Feature
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.lowering.all_reduce import prepare_all_reduces
@@ -25,6 +24,7 @@ from xdsl_gpu_reduce.lowering.redux import redux
 from xdsl_gpu_reduce.lowering.subgroup_reduce import prepare_subgroup_reduces
 from xdsl_gpu_reduce.overlay import adopted
 from xdsl_gpu_reduce.targets import Target
+from xdsl_gpu_reduce.targets.chips import Feature
 
 __all__ = [
     "AllReduceToSubgroupReduce",

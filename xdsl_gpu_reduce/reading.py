@@ -14,10 +14,10 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.verification import cause, verify
 from xdsl_gpu_reduce.overlay import register
 from xdsl_gpu_reduce.overlay.adoption import convert
 from xdsl_gpu_reduce.overlay.locations import op_position, position
-from xdsl_gpu_reduce.verification import cause, verify
 
 MAX_NESTING = 100
 """Regions inside regions. xDSL parses, verifies and prints by recursion."""

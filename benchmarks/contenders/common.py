@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from benchmarks.suites import Workload
-from xdsl_gpu_reduce.chips import Vendor
 from xdsl_gpu_reduce.targets import find_chip
+from xdsl_gpu_reduce.targets.chips import Vendor
 from xdsl_gpu_reduce.toolchain import ToolError
 
 HERE = Path(__file__).parent

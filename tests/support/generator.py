@@ -11,7 +11,7 @@ import numpy as np
 
 from support.kernels import BODIES, PREAMBLE, body_of, known_block_size
 from support.values import Type, inputs
-from xdsl_gpu_reduce.chips import ROWS
+from xdsl_gpu_reduce.targets.chips import ROWS
 
 ELEMENTS = ("i1", "i4", "i7", "i8", "i16", "i24", "i32", "i32", "i48", "i64", "i64", "i65", "i128")
 ELEMENTS += ("f16", "bf16", "f32", "f32", "f32", "f64")

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from xdsl_gpu_reduce import launch, lower, reading, verification
-from xdsl_gpu_reduce.chips import ROWS
+from xdsl_gpu_reduce import launch, lower, reading
+from xdsl_gpu_reduce.ir import verification
+from xdsl_gpu_reduce.targets.chips import ROWS
 
 MACHINES = [(chip.name, lanes) for chip in ROWS for lanes in chip.subgroup_sizes]
 on_every_row = pytest.mark.parametrize(("chip", "lanes"), MACHINES)

@@ -9,11 +9,11 @@ from xdsl.ir import Block, Operation
 from xdsl.traits import SymbolTable
 from xdsl.utils.hints import isa
 
-from xdsl_gpu_reduce import cfg
-from xdsl_gpu_reduce.analysis.effects import constant_int
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir import cfg
+from xdsl_gpu_reduce.ir.ops import constant_int
 
 FUNCTIONS = ("gpu.launch", "gpu.func", "func.func")
 _RUN_ONCE = ("scf.if", "scf.index_switch", "scf.execute_region", "affine.if")

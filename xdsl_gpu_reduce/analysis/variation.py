@@ -13,11 +13,11 @@ from xdsl.dialects.builtin import IndexType, i32, i64
 from xdsl.dialects.gpu import DimensionEnum
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
 
-from xdsl_gpu_reduce import cfg
-from xdsl_gpu_reduce.analysis.effects import LOADS, constant_int, is_pure
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.bits import log2
 from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.ir import cfg
+from xdsl_gpu_reduce.ir.ops import LOADS, constant_int, is_pure
 
 
 class Varies(IntEnum):

@@ -8,8 +8,8 @@ import sys
 from enum import IntEnum
 from pathlib import Path
 
-from xdsl_gpu_reduce.chips import MAX_BLOCK_SIZE
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
 
 
 class Status(IntEnum):

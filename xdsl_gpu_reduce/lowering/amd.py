@@ -10,13 +10,13 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import DenseArrayBase, bf16, f16, f32, i32
 from xdsl.ir import SSAValue
 
-from xdsl_gpu_reduce.chips import Chip, Feature
 from xdsl_gpu_reduce.dialects import amdgpu, rocdl
 from xdsl_gpu_reduce.lowering.emitter import Values
 from xdsl_gpu_reduce.lowering.integers import Int
 from xdsl_gpu_reduce.lowering.moves import Move, Price, Read, Route, Swap
 from xdsl_gpu_reduce.lowering.packing import position
 from xdsl_gpu_reduce.lowering.threads import Threads
+from xdsl_gpu_reduce.targets.chips import Chip, Feature
 
 _SCALARS = (f32, f16, bf16)
 _DPP = Price(per_word=1, per_step=0.8, fuses=True)

@@ -16,10 +16,10 @@ from itertools import count
 from xdsl.dialects.builtin import IntegerAttr, i32
 from xdsl.ir import Block, Operation, OpResult
 
-from xdsl_gpu_reduce import cfg
 from xdsl_gpu_reduce.analysis.convergence import Convergence
 from xdsl_gpu_reduce.analysis.functions import block_of, owner_of, terminator_of
 from xdsl_gpu_reduce.analysis.variation import SELECTIONS, Varies
+from xdsl_gpu_reduce.ir import cfg
 from xdsl_gpu_reduce.lowering import amd
 from xdsl_gpu_reduce.lowering.integers import Int
 from xdsl_gpu_reduce.lowering.threads import Threads

@@ -9,9 +9,9 @@ from xdsl.rewriter import InsertPoint
 from xdsl_gpu_reduce.analysis.functions import block_of
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.types import element_bits, is_vector, length
 from xdsl_gpu_reduce.lowering import packing
 from xdsl_gpu_reduce.lowering.emitter import Emitter
-from xdsl_gpu_reduce.lowering.sizes import element_bits, is_vector, length
 
 
 @dataclass(frozen=True)

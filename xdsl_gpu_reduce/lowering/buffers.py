@@ -20,13 +20,13 @@ from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
-from xdsl_gpu_reduce.chips import Feature
 from xdsl_gpu_reduce.dialects import amdgpu, gpu, memref, vector
+from xdsl_gpu_reduce.ir.types import element_bits, is_vector, vector_of, word_count
 from xdsl_gpu_reduce.lowering import packing
 from xdsl_gpu_reduce.lowering.emitter import Emitter
 from xdsl_gpu_reduce.lowering.integers import Int
-from xdsl_gpu_reduce.lowering.sizes import element_bits, is_vector, vector_of, word_count
 from xdsl_gpu_reduce.lowering.threads import Threads
+from xdsl_gpu_reduce.targets.chips import Feature
 
 _ALIGNMENT = 16
 _WORKGROUP = gpu.AddressSpaceAttr(gpu.AddressSpace.WORKGROUP)

@@ -6,7 +6,6 @@ from typing import Generic, Protocol, TypeVar
 
 from xdsl.ir import Attribute, SSAValue
 
-from xdsl_gpu_reduce.chips import Vendor
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.lowering.combiner import Combiner, Kind, combiner_of
 from xdsl_gpu_reduce.lowering.costs import Work, encoding_cost
@@ -14,6 +13,7 @@ from xdsl_gpu_reduce.lowering.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.encoding import Encoding, encodings, plain
 from xdsl_gpu_reduce.lowering.grouping import grouped
 from xdsl_gpu_reduce.targets import Target
+from xdsl_gpu_reduce.targets.chips import Vendor
 
 Results = dict[gpu.ReduceOp, SSAValue]
 

@@ -14,7 +14,6 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.bits import lowest_bit
-from xdsl_gpu_reduce.chips import Feature
 from xdsl_gpu_reduce.lowering import amd, packing
 from xdsl_gpu_reduce.lowering.combiner import Combiner, Kind, combine_if, takes_garbage
 from xdsl_gpu_reduce.lowering.emitter import Values
@@ -22,6 +21,7 @@ from xdsl_gpu_reduce.lowering.integers import Int
 from xdsl_gpu_reduce.lowering.moves import Read, Swap
 from xdsl_gpu_reduce.lowering.schedule import Schedule, Step
 from xdsl_gpu_reduce.lowering.threads import Threads
+from xdsl_gpu_reduce.targets.chips import Feature
 
 Held = dict[int, SSAValue]
 """A lane's values by index. A lane adds the number that its scattered bits spell to each."""

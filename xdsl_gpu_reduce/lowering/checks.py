@@ -6,8 +6,8 @@ from xdsl.ir import Operation
 from xdsl_gpu_reduce.analysis.functions import CallGraph
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.types import element_type, word_count
 from xdsl_gpu_reduce.lowering.encoding import is_supported
-from xdsl_gpu_reduce.lowering.sizes import element_type, word_count
 
 MAX_WORDS = 2048
 

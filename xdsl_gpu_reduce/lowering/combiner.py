@@ -7,11 +7,11 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Attribute, Region, SSAValue
 
-from xdsl_gpu_reduce.analysis.effects import is_speculatable
 from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.ir.ops import is_speculatable
+from xdsl_gpu_reduce.ir.types import element_bits, element_type, word_count
 from xdsl_gpu_reduce.lowering import packing
 from xdsl_gpu_reduce.lowering.emitter import Emitter
-from xdsl_gpu_reduce.lowering.sizes import element_bits, element_type, word_count
 
 BITWISE = ("andi", "ori", "xori")
 SIGNED = ("minsi", "maxsi")

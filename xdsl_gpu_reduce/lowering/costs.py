@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import bf16, f32, i32
 from xdsl.ir import Attribute
 
-from xdsl_gpu_reduce.chips import Chip, Feature, Vendor
-from xdsl_gpu_reduce.lowering.combiner import BITWISE, EXTREMES, FLOAT_EXTREMES, Kind
-from xdsl_gpu_reduce.lowering.encoding import Encoding
-from xdsl_gpu_reduce.lowering.sizes import (
+from xdsl_gpu_reduce.ir.types import (
     element_bits,
     element_type,
     is_integer,
     length,
     word_count,
 )
+from xdsl_gpu_reduce.lowering.combiner import BITWISE, EXTREMES, FLOAT_EXTREMES, Kind
+from xdsl_gpu_reduce.lowering.encoding import Encoding
+from xdsl_gpu_reduce.targets.chips import Chip, Feature, Vendor
 
 
 @dataclass(frozen=True)

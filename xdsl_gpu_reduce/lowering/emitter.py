@@ -26,7 +26,7 @@ from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.dialects.scf import ExecuteRegionOp
-from xdsl_gpu_reduce.lowering.sizes import is_vector
+from xdsl_gpu_reduce.ir.types import is_vector
 from xdsl_gpu_reduce.overlay import register
 
 Values = Sequence[SSAValue]

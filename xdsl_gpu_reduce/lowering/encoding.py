@@ -6,11 +6,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import AnyFloat, IntegerType, i32
 from xdsl.ir import Attribute, SSAValue
 
-from xdsl_gpu_reduce.lowering import packing
-from xdsl_gpu_reduce.lowering.combiner import BITWISE, FLOAT_EXTREMES, SIGNED, Kind
-from xdsl_gpu_reduce.lowering.emitter import Emitter, Values
-from xdsl_gpu_reduce.lowering.integers import Int
-from xdsl_gpu_reduce.lowering.sizes import (
+from xdsl_gpu_reduce.ir.types import (
     element_bits,
     element_type,
     integer,
@@ -20,6 +16,10 @@ from xdsl_gpu_reduce.lowering.sizes import (
     shaped_like,
     vector_of,
 )
+from xdsl_gpu_reduce.lowering import packing
+from xdsl_gpu_reduce.lowering.combiner import BITWISE, FLOAT_EXTREMES, SIGNED, Kind
+from xdsl_gpu_reduce.lowering.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.integers import Int
 
 _FRACTION_BITS = {"f16": 10, "bf16": 7, "f32": 23, "f64": 52}
 

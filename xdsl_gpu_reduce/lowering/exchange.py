@@ -11,11 +11,11 @@ from functools import cache
 
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.bits import bits_of, lowest_bit, next_power_of_two
-from xdsl_gpu_reduce.chips import MAX_BLOCK_SIZE, Vendor
 from xdsl_gpu_reduce.lowering.combiner import Kind
 from xdsl_gpu_reduce.lowering.costs import Work, fold_cost
 from xdsl_gpu_reduce.lowering.schedule import Goal, Group, Schedule, best_schedule, first_indices
 from xdsl_gpu_reduce.targets import Target
+from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE, Vendor
 
 _MAX_SPARE_WORDS = 1024
 """The most workgroup memory that a plan may use in order to stop short of whole subgroups."""

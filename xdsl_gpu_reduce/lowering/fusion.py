@@ -16,9 +16,9 @@ from typing import Generic, TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xdsl_gpu_reduce.analysis.effects import LOADS, is_pure, is_speculatable
 from xdsl_gpu_reduce.analysis.functions import terminator_of
-from xdsl_gpu_reduce.lowering.sizes import word_count
+from xdsl_gpu_reduce.ir.ops import LOADS, is_pure, is_speculatable
+from xdsl_gpu_reduce.ir.types import word_count
 
 MAX_FUSED_WORDS = 16
 """Bounds the registers and the workgroup memory that fusion can claim."""

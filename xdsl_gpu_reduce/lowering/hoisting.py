@@ -18,7 +18,6 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xdsl_gpu_reduce.analysis.convergence import Reach
-from xdsl_gpu_reduce.analysis.effects import constant_int, is_speculatable
 from xdsl_gpu_reduce.analysis.functions import block_of, owner_of, terminator_of
 from xdsl_gpu_reduce.analysis.variation import (
     COUNTED_LOOPS,
@@ -29,11 +28,12 @@ from xdsl_gpu_reduce.analysis.variation import (
 )
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
+from xdsl_gpu_reduce.ir.ops import constant_int, is_speculatable
+from xdsl_gpu_reduce.ir.types import element_bits, element_type, integer
 from xdsl_gpu_reduce.lowering.combiner import Combiner, Kind, combiner_of, takes_garbage
 from xdsl_gpu_reduce.lowering.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.encoding import is_supported
 from xdsl_gpu_reduce.lowering.integers import Int
-from xdsl_gpu_reduce.lowering.sizes import element_bits, element_type, integer
 
 
 def hoist(emit: Emitter, variation: Variation, reaches: dict[gpu.AllReduceOp, Reach]) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Operation, SSAValue
 
-from xdsl_gpu_reduce.analysis.effects import is_pure
 from xdsl_gpu_reduce.analysis.functions import CallGraph, function_of
 from xdsl_gpu_reduce.analysis.variation import steering
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
+from xdsl_gpu_reduce.ir.ops import is_pure
 from xdsl_gpu_reduce.lowering.grouping import grouped
 from xdsl_gpu_reduce.lowering.program import Program
 

@@ -7,7 +7,7 @@ from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import IndexType, IntegerAttr, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from xdsl_gpu_reduce.analysis.effects import constant_int
+from xdsl_gpu_reduce.ir.ops import constant_int
 from xdsl_gpu_reduce.lowering.emitter import Emitter
 
 _INDEX = IndexType()

@@ -10,13 +10,13 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.bits import bits_of
-from xdsl_gpu_reduce.chips import Feature, Vendor
 from xdsl_gpu_reduce.dialects import nvvm
 from xdsl_gpu_reduce.lowering import amd, packing, shuffles
 from xdsl_gpu_reduce.lowering.combiner import Kind, combine_if
 from xdsl_gpu_reduce.lowering.emitter import Values
 from xdsl_gpu_reduce.lowering.integers import Int
 from xdsl_gpu_reduce.lowering.threads import Threads
+from xdsl_gpu_reduce.targets.chips import Feature, Vendor
 
 
 def reduce_masked(threads: Threads, bits: int, kind: Kind, values: Values) -> Values:

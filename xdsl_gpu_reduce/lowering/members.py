@@ -14,11 +14,11 @@ from xdsl.dialects import cf, scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from xdsl_gpu_reduce import cfg
 from xdsl_gpu_reduce.analysis.convergence import Convergence
 from xdsl_gpu_reduce.analysis.functions import block_of, function_of, owner_of, terminator_of
 from xdsl_gpu_reduce.analysis.variation import Varies
 from xdsl_gpu_reduce.errors import Refusal, place
+from xdsl_gpu_reduce.ir import cfg
 from xdsl_gpu_reduce.lowering.integers import Int
 from xdsl_gpu_reduce.lowering.threads import Threads
 

@@ -8,8 +8,7 @@ from xdsl.dialects.builtin import DenseArrayBase, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from xdsl_gpu_reduce.dialects import vector
-from xdsl_gpu_reduce.lowering.emitter import Emitter, Values
-from xdsl_gpu_reduce.lowering.sizes import (
+from xdsl_gpu_reduce.ir.types import (
     element_bits,
     element_type,
     integer,
@@ -18,6 +17,7 @@ from xdsl_gpu_reduce.lowering.sizes import (
     vector_of,
     word_count,
 )
+from xdsl_gpu_reduce.lowering.emitter import Emitter, Values
 
 
 def to_words(emit: Emitter, value: SSAValue) -> list[SSAValue]:

@@ -12,12 +12,12 @@ from xdsl_gpu_reduce.analysis.convergence import Convergence, Reach
 from xdsl_gpu_reduce.analysis.functions import CallGraph, function_of
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.analysis.variation import Varies
-from xdsl_gpu_reduce.chips import MAX_BLOCK_SIZE
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.lowering.emitter import Emitter
 from xdsl_gpu_reduce.lowering.threads import Threads
 from xdsl_gpu_reduce.targets import Target, resolve_target
+from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
 
 OpT = TypeVar("OpT", bound=Operation)
 

@@ -7,13 +7,13 @@ from functools import partial
 from xdsl.dialects.builtin import f32, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from xdsl_gpu_reduce.chips import Chip, Feature
 from xdsl_gpu_reduce.dialects import nvvm
+from xdsl_gpu_reduce.ir.types import element_bits, is_vector, word_count
 from xdsl_gpu_reduce.lowering import packing
 from xdsl_gpu_reduce.lowering.combiner import BITWISE, EXTREMES, FLOAT_EXTREMES, Kind
 from xdsl_gpu_reduce.lowering.integers import Int
-from xdsl_gpu_reduce.lowering.sizes import element_bits, is_vector, word_count
 from xdsl_gpu_reduce.lowering.threads import Threads
+from xdsl_gpu_reduce.targets.chips import Chip, Feature
 
 _SPELLING = {
     "addi": "add", "andi": "and", "ori": "or", "xori": "xor",

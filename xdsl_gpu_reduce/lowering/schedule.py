@@ -17,7 +17,6 @@ from functools import cache, partial
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.bits import bits_of, log2, lowest_bit, next_power_of_two
-from xdsl_gpu_reduce.chips import Vendor
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.lowering.amd import amd_moves
 from xdsl_gpu_reduce.lowering.combiner import Kind
@@ -27,6 +26,7 @@ from xdsl_gpu_reduce.lowering.redux import Shortcut, redux
 from xdsl_gpu_reduce.lowering.shuffles import generic_moves, nvidia_moves
 from xdsl_gpu_reduce.lowering.threads import Threads
 from xdsl_gpu_reduce.targets import Target
+from xdsl_gpu_reduce.targets.chips import Vendor
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.analysis.functions import block_of, function_of
-from xdsl_gpu_reduce.chips import Vendor
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.lowering.ballots import Ballots
@@ -16,6 +15,7 @@ from xdsl_gpu_reduce.lowering.members import Members
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
 from xdsl_gpu_reduce.lowering.subgroup import reduce_lanes
 from xdsl_gpu_reduce.lowering.threads import Threads
+from xdsl_gpu_reduce.targets.chips import Vendor
 
 
 def prepare_subgroup_reduces(program: Program) -> Rewrite:

@@ -9,12 +9,12 @@ from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.bits import log2
-from xdsl_gpu_reduce.chips import Vendor
 from xdsl_gpu_reduce.dialects import gpu, nvvm
+from xdsl_gpu_reduce.ir.types import integer
 from xdsl_gpu_reduce.lowering.emitter import Emitter
 from xdsl_gpu_reduce.lowering.integers import Int
-from xdsl_gpu_reduce.lowering.sizes import integer
 from xdsl_gpu_reduce.targets import Target
+from xdsl_gpu_reduce.targets.chips import Vendor
 
 
 @dataclass(frozen=True)

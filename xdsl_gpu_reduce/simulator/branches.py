@@ -12,8 +12,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 from xdsl.ir import Block, Operation, Region
 
-from xdsl_gpu_reduce.cfg import successors
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.cfg import successors
 from xdsl_gpu_reduce.simulator.attributes import flag, numbers
 from xdsl_gpu_reduce.simulator.decoder import Body, Decoder
 from xdsl_gpu_reduce.simulator.elements import Array, element_of

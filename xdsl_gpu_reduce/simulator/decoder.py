@@ -9,12 +9,12 @@ from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Block, Operation, Region
 from xdsl.traits import IsTerminator, SymbolTable
 
-from xdsl_gpu_reduce.chips import Chip, Feature, Vendor
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.elements import Unsupported
 from xdsl_gpu_reduce.simulator.faults import Fault, Problem
 from xdsl_gpu_reduce.simulator.machine import Datum, Machine
 from xdsl_gpu_reduce.simulator.trace import Step
+from xdsl_gpu_reduce.targets.chips import Chip, Feature, Vendor
 
 
 class Call(Protocol):

@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntegerAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from xdsl_gpu_reduce.chips import CHIPS, MAX_BLOCK_SIZE
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.allocation import Layout
 from xdsl_gpu_reduce.simulator.attributes import data, number, numbers
@@ -19,6 +18,7 @@ from xdsl_gpu_reduce.simulator.machine import Datum, Machine, Session
 from xdsl_gpu_reduce.simulator.memory import Space
 from xdsl_gpu_reduce.simulator.values import Value, uniform
 from xdsl_gpu_reduce.targets import resolve_target
+from xdsl_gpu_reduce.targets.chips import CHIPS, MAX_BLOCK_SIZE
 
 DEFAULT_CHIP = CHIPS["sm_80"]
 # Batches this large hide Python's cost for each op, and their values still fit in a cache.

@@ -11,7 +11,7 @@ import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 
-from xdsl_gpu_reduce.chips import Chip, Vendor
+from xdsl_gpu_reduce.targets.chips import Chip, Vendor
 from xdsl_gpu_reduce.toolchain.llvm_ir import without_data_layout
 from xdsl_gpu_reduce.toolchain.processors import chipset
 from xdsl_gpu_reduce.toolchain.tools import ToolError, run_tool

@@ -2,9 +2,9 @@
 
 import re
 
-from xdsl_gpu_reduce.chips import Chip, Vendor
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.targets import find_chip, resolve_target
+from xdsl_gpu_reduce.targets.chips import Chip, Vendor
 
 TRIPLES = {Vendor.NVIDIA: "nvptx64-nvidia-cuda", Vendor.AMD: "amdgcn-amd-amdhsa"}
 

@@ -7,11 +7,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.analysis.functions import CallGraph, is_kernel
-from xdsl_gpu_reduce.chips import CHIPS
 from xdsl_gpu_reduce.dialects import gpu, rocdl
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.targets import resolve_target
+from xdsl_gpu_reduce.targets.chips import CHIPS
 from xdsl_gpu_reduce.toolchain.assembly import to_assembly
 from xdsl_gpu_reduce.toolchain.generic_form import generic_form
 from xdsl_gpu_reduce.toolchain.llvm_ir import to_llvm_ir

@@ -9,7 +9,6 @@ from functools import cache
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.chips import Feature, Vendor
 from xdsl_gpu_reduce.simulator.attributes import flag, keyword, number, numbers
 from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles
 from xdsl_gpu_reduce.simulator.elements import I32, Array, Element, Unsupported, element_of
@@ -17,6 +16,7 @@ from xdsl_gpu_reduce.simulator.faults import Problem
 from xdsl_gpu_reduce.simulator.machine import Machine
 from xdsl_gpu_reduce.simulator.ops.lanes import Move, ballot, lane_operand, lowest_lane, move, shown
 from xdsl_gpu_reduce.simulator.values import Value, choose, take_threads
+from xdsl_gpu_reduce.targets.chips import Feature, Vendor
 
 _LANE = np.arange(64)
 _ROW, _IN_ROW = _LANE & ~15, _LANE & 15

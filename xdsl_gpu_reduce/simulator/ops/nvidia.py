@@ -3,7 +3,6 @@
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.chips import Feature, Vendor
 from xdsl_gpu_reduce.simulator.arithmetic import binary, function
 from xdsl_gpu_reduce.simulator.attributes import flag, keyword
 from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles
@@ -14,6 +13,7 @@ from xdsl_gpu_reduce.simulator.ops.elementwise import lift
 from xdsl_gpu_reduce.simulator.ops.lanes import ballot, lane_operand, lowest_lane, move, shown
 from xdsl_gpu_reduce.simulator.ops.reductions import fold_groups
 from xdsl_gpu_reduce.simulator.values import Value, truth
+from xdsl_gpu_reduce.targets.chips import Feature, Vendor
 
 
 def check_members(m: Machine, op: Operation, mask: Array, missing_have_exited: bool) -> None:

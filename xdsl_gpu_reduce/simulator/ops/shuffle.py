@@ -3,7 +3,6 @@
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from xdsl_gpu_reduce.chips import Feature, Vendor
 from xdsl_gpu_reduce.simulator.attributes import keyword, number
 from xdsl_gpu_reduce.simulator.decoder import Decoder, Handler, Run, handles
 from xdsl_gpu_reduce.simulator.elements import I1, Array, Unsupported, element_of, length_of
@@ -11,6 +10,7 @@ from xdsl_gpu_reduce.simulator.machine import Machine
 from xdsl_gpu_reduce.simulator.ops import amd, nvidia
 from xdsl_gpu_reduce.simulator.ops.lanes import lane_operand, move, shown
 from xdsl_gpu_reduce.simulator.values import Value, truth
+from xdsl_gpu_reduce.targets.chips import Feature, Vendor
 
 
 def _nvvm_source(

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.chips import Vendor
 from xdsl_gpu_reduce.simulator.attributes import keyword, number
 from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles
 from xdsl_gpu_reduce.simulator.elements import element_of
@@ -14,6 +13,7 @@ from xdsl_gpu_reduce.simulator.kernels import block_id, thread_id
 from xdsl_gpu_reduce.simulator.machine import Index, Machine
 from xdsl_gpu_reduce.simulator.trace import Barrier
 from xdsl_gpu_reduce.simulator.values import Value
+from xdsl_gpu_reduce.targets.chips import Vendor
 
 _IDS: dict[str, Callable[[Machine, int], Index]] = {
     "gpu.thread_id": thread_id,

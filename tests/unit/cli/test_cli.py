@@ -12,7 +12,7 @@ import tqdm
 from xdsl_gpu_reduce.cli import main
 from xdsl_gpu_reduce.toolchain import run_tool
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SUM = (ROOT / "examples/sum.mlir").read_text()
 CLUSTERS, BROKEN = (ROOT / f"docs/inputs/cluster32{n}.mlir" for n in ("", "-row-bcast"))
 UNKNOWN_BLOCK = ROOT / "benchmarks/workloads/w03_all_add_f32_dyn.mlir"

@@ -11,7 +11,7 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.toolchain import ToolError, run_tool
 from xdsl_gpu_reduce.toolchain.generic_form import generic_form
 
-FOLDER = Path(__file__).parents[1] / "filecheck" / "dialects"
+FOLDER = Path(__file__).parents[2] / "filecheck" / "dialects"
 # xDSL makes a symbol of every affine subscript, so those do not come back as they were.
 VALID = [path for path in sorted(FOLDER.glob("*.mlir")) if not re.match("invalid|subs", path.name)]
 INVALID = [

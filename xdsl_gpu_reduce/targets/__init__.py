@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ArrayAttr
 from xdsl.ir import Operation
 from xdsl.utils.hints import isa
 
-from xdsl_gpu_reduce.chips import CHIPS, GENERIC, Chip, Vendor
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.targets.chips import CHIPS, GENERIC, Chip, Vendor
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from support.generator import generate
 from support.values import assert_same_bits
-from xdsl_gpu_reduce import passes, reading, simulator, verification
+from xdsl_gpu_reduce import passes, reading, simulator
+from xdsl_gpu_reduce.ir import verification
 
 EXAMPLES = int(os.environ.get("GENERATED_KERNELS", "250"))
 ORDERS = ["plain"] * 3 + ["through text"] * 2 + ["to-subgroup", "subgroup first", "break down"]

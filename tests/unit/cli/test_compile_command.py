@@ -10,7 +10,7 @@ from xdsl_gpu_reduce.reading import parse
 from xdsl_gpu_reduce.toolchain.program import compile_module
 
 pytestmark = pytest.mark.needs_mlir
-UNKNOWN_BLOCK = Path(__file__).parents[2] / "benchmarks/workloads/w03_all_add_f32_dyn.mlir"
+UNKNOWN_BLOCK = Path(__file__).parents[3] / "benchmarks/workloads/w03_all_add_f32_dyn.mlir"
 
 
 def module(name="kernels", target=""):

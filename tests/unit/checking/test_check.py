@@ -10,7 +10,7 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.reading import parse, read
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 RIGHT, WRONG, UNDECIDED = Verdict.RIGHT, Verdict.WRONG, Verdict.UNDECIDED
 
 

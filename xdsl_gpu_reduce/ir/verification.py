@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.traits import NoTerminator
 
-from xdsl_gpu_reduce.cfg import dominators
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.cfg import dominators
 
 _CAUSE_WIDTH = 300
 

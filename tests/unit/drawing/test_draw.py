@@ -13,7 +13,7 @@ from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.reading import parse, read
 from xdsl_gpu_reduce.simulator import Limits, Problem
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SUM = "%r = gpu.subgroup_reduce add %x : (i32) -> i32"
 SHUFFLES = butterfly("{r} = arith.addi {a}, {b}")
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.kernels import MACHINES, all_reduce, below, kernel, lowered, subgroup_reduce, under
 from support.values import Type
-from xdsl_gpu_reduce.chips import CHIPS
+from xdsl_gpu_reduce.targets.chips import CHIPS
 from xdsl_gpu_reduce.toolchain import run_tool, to_assembly, to_llvm_ir
 from xdsl_gpu_reduce.toolchain.processors import llvm_flags
 
@@ -61,7 +61,7 @@ def test_llvm_knows_every_name_in_the_table():
 
 
 def test_a_launchs_buffer_is_declared_as_aligned_as_it_is_loaded():
-    source = (Path(__file__).parents[2] / "examples" / "sum.mlir").read_text()
+    source = (Path(__file__).parents[3] / "examples" / "sum.mlir").read_text()
     ptx = to_assembly(to_llvm_ir(str(lowered(source, "sm_80")), "sm_80"), "sm_80")
     assert "ld.shared.v4" in ptx
     assert re.findall(r"\.shared \.align (\d+)", ptx) == ["16"]

@@ -111,3 +111,5 @@ CHIPS = {name: Chip(name, *row[1:]) for row in _TABLE for name in row[0].split()
 ROWS = tuple(CHIPS[row[0].split()[0]] for row in _TABLE)
 """One chip for each row of the table."""
 GENERIC = CHIPS["generic"]
+DEFAULT_CHIP = CHIPS["sm_80"]
+"""For running, checking and compiling, where nothing names a chip. The passes take `generic`."""

@@ -10,8 +10,8 @@ from importlib import resources
 import numpy as np
 import pytest
 
-from xdsl_gpu_reduce.chips import CHIPS, Vendor
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.targets.chips import CHIPS, Vendor
 from xdsl_gpu_reduce.toolchain import (
     ToolError,
     find_tool,

@@ -1,0 +1,1 @@
+"""Facts about IR that every part shares: control-flow graphs, types, and what each op is."""
