@@ -1,6 +1,6 @@
 """Writes a module for `mlir-opt` to read: in generic form, with locations and no layout.
 
-xDSL's printer takes as long over this as MLIR and LLVM take over all the rest.
+With xDSL's own printer, printing took as long as all of MLIR's and LLVM's work together.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,6 +1,6 @@
 """Supplies the functions of libdevice and ROCm that MLIR's conversions call.
 
-Those that are one LLVM intrinsic, and a few in `stand_ins.ll`, need neither vendor's library.
+We define those that are one LLVM intrinsic, and those in `stand_ins.ll`; the rest are linked in.
 """
 
 import os

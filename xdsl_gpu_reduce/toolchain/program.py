@@ -11,13 +11,11 @@ from xdsl_gpu_reduce.dialects import gpu, rocdl
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.targets import resolve_target
-from xdsl_gpu_reduce.targets.chips import CHIPS
+from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP
 from xdsl_gpu_reduce.toolchain.assembly import to_assembly
 from xdsl_gpu_reduce.toolchain.generic_form import generic_form
 from xdsl_gpu_reduce.toolchain.llvm_ir import to_llvm_ir
 from xdsl_gpu_reduce.toolchain.processors import real_chip
-
-DEFAULT_CHIP = "sm_80"
 
 
 def compile_module(
@@ -66,16 +64,14 @@ def _common_target(
         if op.name == "gpu.module" and op.parent_op() is not module:
             raise Refusal("is in a nested module; move it to the top level", op)
         if op.name in ("gpu.module", "gpu.launch"):
-            target = resolve_target(op, chip, subgroup_size, CHIPS[DEFAULT_CHIP])
+            target = resolve_target(op, chip, subgroup_size, DEFAULT_CHIP)
             name = chip or _target_id(op) or target.chip.name
             targets.setdefault((name, target.subgroup_size), op)
     if len(targets) > 1:
         first, second, *_ = (f"{name} with {lanes} lanes" for name, lanes in targets)
-        raise Refusal(
-            f"is for {second}, and earlier code for {first}; choose a module with --module",
-            list(targets.values())[1],
-        )
-    return next(iter(targets), (chip or DEFAULT_CHIP, subgroup_size))
+        message = f"is for {second}, and earlier code for {first}; compile one module at a time"
+        raise Refusal(message, list(targets.values())[1])
+    return next(iter(targets), (chip or DEFAULT_CHIP.name, subgroup_size))
 
 
 def _target_id(op: Operation) -> str | None:
@@ -90,7 +86,7 @@ def _fix_block_shape(module: ModuleOp, block: tuple[int, int, int]) -> None:
         known = calls.shape(kernel).dims
         if any(size not in (None, asked) for size, asked in zip(known, block, strict=True)):
             has, asked = (",".join(str(size or "?") for size in shape) for shape in (known, block))
-            raise Refusal(f"has blocks of {has}, not {asked}; drop --block", kernel)
+            raise Refusal(f"has blocks of {has}, not {asked}", kernel)
         if isinstance(kernel, gpu.LaunchOp):
             sizes = [arith.ConstantOp.from_int_and_width(size, IndexType()) for size in block]
             Rewriter.insert_op(sizes, InsertPoint.before(kernel))
@@ -105,6 +101,4 @@ def _refuse_dynamic_arguments(module: ModuleOp) -> None:
     for kernel in module.walk():
         for type_ in kernel.function_type.inputs if isinstance(kernel, gpu.FuncOp) else ():
             if isa(type_, MemRefType) and not type_.has_static_shape():
-                raise Refusal(
-                    f"takes {type_}, which needs a descriptor; drop --bare-pointers", kernel
-                )
+                raise Refusal(f"takes {type_}, which needs a descriptor, not a pointer", kernel)

@@ -83,7 +83,7 @@ def test_target_of_the_module(compile):
 def test_modules_for_different_chips(compile):
     source = module("a", '[#nvvm.target<chip = "sm_90">]')
     source += module("b", '[#rocdl.target<chip = "gfx942">]')
-    assert "choose a module with --module" in compile(source, status=2)
+    assert "compile one module at a time" in compile(source, status=2)
     assert "gfx942" in compile(source, "--module", "b")
     assert "the file has a, b" in compile(source, "--module", "c", status=2)
 
