@@ -14,11 +14,15 @@ from xdsl.utils.hints import isa
 
 
 class Refusal(PassFailedException):
-    """Input that we do not accept. The message is complete: print it without a traceback."""
+    """Input that we do not accept. The message is complete: print it without a traceback.
 
-    def __init__(self, message: str, op: Operation | None = None) -> None:
+    If another value of a parameter would help, the message names it in backticks and `parameter`
+    repeats the name, so that the command line can put its own flag there.
+    """
+
+    def __init__(self, message: str, op: Operation | None = None, parameter: str = "") -> None:
         super().__init__(f"error: {message}" if op is None else diagnostic(op, message))
-        self.op = op
+        self.op, self.parameter = op, parameter
 
 
 def diagnostic(op: Operation, message: str) -> str:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from xdsl_gpu_reduce.cli.common import Status
+from xdsl_gpu_reduce.cli.common import Status, with_flags
 from xdsl_gpu_reduce.errors import Refusal
 
 COMMANDS = ("run", "check", "draw", "compile")
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except Refusal as refusal:
-        print(refusal, file=sys.stderr)
+        print(with_flags(str(refusal), refusal.parameter), file=sys.stderr)
     except BrokenPipeError:
         # Python flushes again on exit, which would fail in the same way.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

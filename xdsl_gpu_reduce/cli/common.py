@@ -34,6 +34,14 @@ def add_common_arguments(parser: argparse.ArgumentParser, default_chip: str = "s
     )
 
 
+def with_flags(text: str, *parameters: str) -> str:
+    """Spells the library's `bare_pointers` as --bare-pointers, `limits.steps` as --max-steps."""
+    for name in filter(None, parameters):
+        flag = {"args": "arg", "blocks": "block"}.get(name, name.replace("limits.", "max-"))
+        text = text.replace(f"`{name}`", f"--{flag.replace('_', '-')}")
+    return text
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"'{text}' is not a positive integer")
