@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from xdsl_gpu_reduce.checking import lowered_copy
+from xdsl_gpu_reduce.checking.arguments import ArgumentMaker, Given
+from xdsl_gpu_reduce.checking.harness import Harness, blames_arguments, pair_kernels
+from xdsl_gpu_reduce.checking.report import name_blocks
+from xdsl_gpu_reduce.checking.sweep import choose_shapes
 from xdsl_gpu_reduce.drawing.coverage import Coverage
 from xdsl_gpu_reduce.drawing.marks import MarkTracker, marked
 from xdsl_gpu_reduce.drawing.rows import lay_out
 from xdsl_gpu_reduce.drawing.svg import render
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.simulator.api import Sizes, as_shape
-from xdsl_gpu_reduce.simulator.checker.arguments import ArgumentMaker, Given
-from xdsl_gpu_reduce.simulator.checker.report import name_blocks
-from xdsl_gpu_reduce.simulator.checker.runs import Rig, blames_arguments, pair_kernels
-from xdsl_gpu_reduce.simulator.checker.sweep import choose_shapes
-from xdsl_gpu_reduce.simulator.faults import Fault, Limits
-from xdsl_gpu_reduce.simulator.signatures import find_kernel
+from xdsl_gpu_reduce.simulator import Sizes, as_shape
+from xdsl_gpu_reduce.simulator.execution.signatures import find_kernel
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits
 
 __all__ = ["Picture", "draw"]
 
@@ -55,21 +55,21 @@ def draw(
         for what, asked in (("block", block), ("grid", grid))
     )
     shapes = (*blocks, (4 * size, 1, 1))[0], (*grids, (1, 1, 1))[0]
-    rig = Rig(*shapes, limits, max_blocks=1, make_tracker=MarkTracker)
-    if not 0 <= subgroup * size < rig.threads:
-        raise Refusal(f"a block of {rig.threads} threads has no subgroup {subgroup}")
+    harness = Harness(*shapes, limits, max_blocks=1, make_tracker=MarkTracker)
+    if not 0 <= subgroup * size < harness.threads:
+        raise Refusal(f"a block of {harness.threads} threads has no subgroup {subgroup}")
     launchers = pairing.launchers()
-    source = rig.first_run(
-        launchers[0], ArgumentMaker(launchers[0], args or {}, limits), rig.threads
+    source = harness.first_run(
+        launchers[0], ArgumentMaker(launchers[0], args or {}, limits), harness.threads
     )
     if blames_arguments(source.fault):
         raise Refusal(f"the made-up arguments do not suit; set --arg or --block\n{source.fault}")
-    run = rig.run(launchers[1], source.arguments, traced=lambda event: True)
+    run = harness.run(launchers[1], source.arguments, traced=lambda event: True)
     lanes = range(subgroup * size, (subgroup + 1) * size)
     rows = lay_out(run.trace, Coverage(source.tracker, run.tracker), lanes)
     if not rows and not run.fault:
         raise Refusal(f"exchanges nothing in subgroup {subgroup}, so there is nothing to draw", op)
-    title = f"{pairing.title}, {name_blocks([rig.block])}"
-    if rig.threads > size:
-        title += f", subgroup {subgroup} of {-(-rig.threads // size)}"
+    title = f"{pairing.title}, {name_blocks([harness.block])}"
+    if harness.threads > size:
+        title += f", subgroup {subgroup} of {-(-harness.threads // size)}"
     return Picture(render(title, rows, size, str(run.fault or "")), run.fault)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xdsl_gpu_reduce.simulator.checker.explanation import contributors
-from xdsl_gpu_reduce.simulator.terms import Fold, Input, Term
-from xdsl_gpu_reduce.simulator.tracking import Tracker
+from xdsl_gpu_reduce.checking.explanation import contributors
+from xdsl_gpu_reduce.simulator.values.terms import Fold, Input, Term
+from xdsl_gpu_reduce.simulator.values.tracking import Tracker
 
 
 @dataclass(frozen=True)

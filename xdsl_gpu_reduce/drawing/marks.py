@@ -14,16 +14,16 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from xdsl_gpu_reduce.simulator.arithmetic import Function
-from xdsl_gpu_reduce.simulator.attributes import number
-from xdsl_gpu_reduce.simulator.checker.runs import REDUCTIONS
-from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles
-from xdsl_gpu_reduce.simulator.elements import Array, element_of
-from xdsl_gpu_reduce.simulator.machine import Machine
-from xdsl_gpu_reduce.simulator.signatures import captures, kernels_in
-from xdsl_gpu_reduce.simulator.terms import Input, Term
-from xdsl_gpu_reduce.simulator.tracking import Tracker
-from xdsl_gpu_reduce.simulator.values import Value
+from xdsl_gpu_reduce.checking.harness import REDUCTIONS
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
+from xdsl_gpu_reduce.simulator.execution.signatures import captures, kernels_in
+from xdsl_gpu_reduce.simulator.machine.state import Machine
+from xdsl_gpu_reduce.simulator.values.arithmetic import Function
+from xdsl_gpu_reduce.simulator.values.attributes import number
+from xdsl_gpu_reduce.simulator.values.elements import Array, element_of
+from xdsl_gpu_reduce.simulator.values.terms import Input, Term
+from xdsl_gpu_reduce.simulator.values.tracking import Tracker
+from xdsl_gpu_reduce.simulator.values.value import Value
 
 
 @irdl_op_definition
@@ -61,7 +61,7 @@ class MarkTracker(Tracker):
 
 
 @handles(_MarkOp.name)
-def _mark(op: Operation, decoder: Decoder) -> Run:
+def _mark(op: Operation, decoder: Decoder) -> RunOp:
     key, width = number(op, "key"), element_of(op.results[0].type).width
 
     def mark(m: Machine, value: Value) -> Value:

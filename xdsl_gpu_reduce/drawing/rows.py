@@ -9,9 +9,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsTerminator
 
 from xdsl_gpu_reduce.drawing.coverage import Coverage, Share
-from xdsl_gpu_reduce.simulator.elements import Array
-from xdsl_gpu_reduce.simulator.trace import Access, Barrier, Event, Exchange, Step
-from xdsl_gpu_reduce.simulator.values import Value
+from xdsl_gpu_reduce.simulator.machine.trace import Access, Barrier, Event, Executed, LaneExchange
+from xdsl_gpu_reduce.simulator.values.elements import Array
+from xdsl_gpu_reduce.simulator.values.value import Value
 
 MAX_ROWS = 80
 
@@ -32,7 +32,7 @@ class Cell:
     """A bit for each thread whose input it holds."""
 
 
-class Kind(Enum):
+class RowKind(Enum):
     LANES = "lanes"
     MEMORY = "memory"
     BARRIER = "barrier"
@@ -41,7 +41,7 @@ class Kind(Enum):
 
 @dataclass
 class Row:
-    kind: Kind
+    kind: RowKind
     labels: list[str]
     cells: dict[Hashable, Cell] = field(default_factory=dict[Hashable, Cell])
     """By lane, or in memory by buffer and address."""
@@ -55,7 +55,7 @@ def lay_out(trace: Sequence[Event], coverage: Coverage, lanes: range) -> list[Ro
     builder = _Builder(coverage, lanes)
     for event in trace:
         if len(builder.rows) >= MAX_ROWS:
-            return [*builder.rows, Row(Kind.CUT, ["later steps are not drawn"])]
+            return [*builder.rows, Row(RowKind.CUT, ["later steps are not drawn"])]
         builder.add(event)
     return builder.rows
 
@@ -68,7 +68,7 @@ class _Builder:
         self.rows: list[Row] = []
         self._memory: dict[Hashable, Cell] = {}
         self._buffers: dict[object, int] = {}
-        self._last: Exchange | Access | None = None
+        self._last: LaneExchange | Access | None = None
         self._derived: set[SSAValue] = set()
         """The values that depend on what the last row received."""
         self._settled: set[int] = set()
@@ -76,18 +76,18 @@ class _Builder:
     def add(self, event: Event) -> None:
         match event:
             case Barrier():
-                self.rows.append(Row(Kind.BARRIER, ["barrier"]))
+                self.rows.append(Row(RowKind.BARRIER, ["barrier"]))
                 self._last = None
                 self._derived.clear()
             case Access(stores=True):
                 self._store(event)
             case _ if not self._active(event.active):
                 pass
-            case Exchange():
+            case LaneExchange():
                 self._exchange(event)
             case Access():
                 self._load(event)
-            case Step():
+            case Executed():
                 self._step(event)
 
     def _active(self, active: Array) -> list[int]:
@@ -123,14 +123,14 @@ class _Builder:
         cells, above = self._cells(value, active), self.rows[-1] if self.rows else None
         if (
             above is None
-            or above.kind is not Kind.LANES
+            or above.kind is not RowKind.LANES
             or any(
                 cell.threads not in (0, above.cells[lane].threads) for lane, cell in cells.items()
             )
         ):
             own = all(cell.threads.bit_count() <= 1 for cell in cells.values())
             self.rows.append(
-                Row(Kind.LANES, ["each lane's value" if own else "an earlier value"], cells)
+                Row(RowKind.LANES, ["each lane's value" if own else "an earlier value"], cells)
             )
 
     def _continues(self, op: Operation) -> bool:
@@ -140,21 +140,21 @@ class _Builder:
             last is not None and last.op.name == op.name and self._derived.isdisjoint(op.operands)
         )
 
-    def _begin(self, event: Exchange | Access, row: Row) -> None:
+    def _begin(self, event: LaneExchange | Access, row: Row) -> None:
         self.rows.append(row)
         self._last = event
         self._derived.clear()
         self._settled.clear()
 
-    def _exchange(self, event: Exchange) -> None:
+    def _exchange(self, event: LaneExchange) -> None:
         last = self._last
         if not (
-            isinstance(last, Exchange)
+            isinstance(last, LaneExchange)
             and self._continues(event.op)
             and (last.operand is event.operand or np.array_equal(last.source, event.source))
         ):
             self._show_operand(event.operand, event.active)
-            self._begin(event, Row(Kind.LANES, [], self._cells(event.operand, event.active)))
+            self._begin(event, Row(RowKind.LANES, [], self._cells(event.operand, event.active)))
         row = self.rows[-1]
         row.labels.append(event.instruction)
         sources = {
@@ -176,7 +176,7 @@ class _Builder:
 
     def _store(self, event: Access) -> None:
         goes_on = isinstance(self._last, Access) and self._last.stores
-        row = self.rows.pop() if goes_on else Row(Kind.MEMORY, ["store to workgroup memory"])
+        row = self.rows.pop() if goes_on else Row(RowKind.MEMORY, ["store to workgroup memory"])
         if self._active(event.active) and not row.links:
             self._show_operand(event.value, event.active)
         self._begin(event, row)
@@ -195,16 +195,16 @@ class _Builder:
         }
         if not self._continues(event.op):
             above = next((row for row in reversed(self.rows) if row.cells), None)
-            if above is None or above.kind is not Kind.MEMORY:
-                self.rows.append(Row(Kind.MEMORY, ["workgroup memory"]))
-            self._begin(event, Row(Kind.LANES, ["load"], self._cells(event.value, event.active)))
-        memory = next(row for row in reversed(self.rows) if row.kind is Kind.MEMORY)
+            if above is None or above.kind is not RowKind.MEMORY:
+                self.rows.append(Row(RowKind.MEMORY, ["workgroup memory"]))
+            self._begin(event, Row(RowKind.LANES, ["load"], self._cells(event.value, event.active)))
+        memory = next(row for row in reversed(self.rows) if row.kind is RowKind.MEMORY)
         for slot, _ in links:
             memory.cells.setdefault(slot, self._memory.get(slot, Cell(State.UNDEFINED)))
         self.rows[-1].links |= links
         self._derive(event.op.results)
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: Executed) -> None:
         op = step.op
         if self._derived.isdisjoint((*op.operands, *op.results)):
             return

@@ -7,8 +7,8 @@ from html import escape
 from itertools import pairwise
 from typing import Any
 
-from xdsl_gpu_reduce.drawing.rows import Cell, Kind, Row, State
-from xdsl_gpu_reduce.simulator.faults import name_all
+from xdsl_gpu_reduce.drawing.rows import Cell, Row, RowKind, State
+from xdsl_gpu_reduce.simulator.machine.faults import name_all
 
 _MARGIN, _LABELS, _TOP = 16, 204, 66
 _CELL_HEIGHT, _GAP, _BARRIER_HEIGHT = 16, 40, 22
@@ -59,7 +59,7 @@ def render(title: str, rows: Sequence[Row], lanes: int, fault: str) -> str:
     for row, marked in zip(rows, followed, strict=True):
         if not row.cells:
             y += _BARRIER_HEIGHT
-            if row.kind is Kind.BARRIER:
+            if row.kind is RowKind.BARRIER:
                 parts.append(f'<path class="barrier" d="M{left} {y}H{right}"/>')
             parts.append(_text(_MARGIN, y + 4, row.labels[0], 11, "ink", weight="bold"))
             continue
@@ -89,7 +89,7 @@ def render(title: str, rows: Sequence[Row], lanes: int, fault: str) -> str:
 
 def _follow(rows: Sequence[Row]) -> tuple[list[set[tuple[Hashable, Hashable]]], Hashable]:
     """The links that bring inputs to one lane: the first that ends up short, if any does."""
-    last = next((row for row in reversed(rows) if row.cells and row.kind is Kind.LANES), None)
+    last = next((row for row in reversed(rows) if row.cells and row.kind is RowKind.LANES), None)
     cells = last.cells if last else {0: Cell(State.FULL)}
     short = (k for k, cell in cells.items() if cell.state not in (State.FULL, State.INACTIVE))
     focus = next(short, next((k for k, c in cells.items() if c.state is State.FULL), 0))
@@ -103,10 +103,10 @@ def _follow(rows: Sequence[Row]) -> tuple[list[set[tuple[Hashable, Hashable]]], 
             continue
         wanted = wanted & row.cells.keys() or {target for _, target in row.links}
         links = {link for link in row.links if link[1] in wanted and link[0] in above.cells}
-        if row.kind is Kind.MEMORY:  # Of the lanes that store alike, one is enough.
+        if row.kind is RowKind.MEMORY:  # Of the lanes that store alike, one is enough.
             lanes = reversed(above.cells)
             links = set({b: (a, b) for a in lanes for b in wanted if (a, b) in links}.values())
-        elif above.kind is Kind.LANES:
+        elif above.kind is RowKind.LANES:
             brought: dict[Hashable, int] = dict.fromkeys(wanted, 0)
             for source, lane in links:
                 brought[lane] |= above.cells[source].threads
@@ -124,7 +124,7 @@ def _follow(rows: Sequence[Row]) -> tuple[list[set[tuple[Hashable, Hashable]]], 
 def _places(row: Row, left: float, span: float, pitch: float) -> dict[Hashable, _Place]:
     keys: list[Any] = list(row.cells)
     step = span / len(keys)
-    width = pitch if row.kind is Kind.LANES else min(step, 36)
+    width = pitch if row.kind is RowKind.LANES else min(step, 36)
     return {key: (left + (i + 0.5) * step, width * 0.9) for i, key in enumerate(sorted(keys))}
 
 
@@ -175,7 +175,7 @@ def _label(row: Row) -> str:
 
 
 def _summary(row: Row) -> str:
-    if row.kind is Kind.MEMORY:
+    if row.kind is RowKind.MEMORY:
         return f"{len(row.cells)} slot{'s' * (len(row.cells) > 1)}"
     full = [lane for lane, cell in enumerate(row.cells.values()) if cell.state is State.FULL]
     return f"full in {name_all('lane', full)}" if full else ""

@@ -123,7 +123,7 @@ def test_a_long_run_is_cut():
 
 def test_an_endless_loop_does_not_fill_the_memory():
     endless = kernel("cf.br ^a\n^a: %v = arith.addi %x, %x : i32\ncf.br ^a\n^never:", stores=False)
-    with pytest.raises(Refusal, match="runs too often to be traced"):
+    with pytest.raises(Refusal, match="is traced too often"):
         draw(parse(kernel(SUM)), parse(endless), limits=Limits(memory=1 << 16))
 
 

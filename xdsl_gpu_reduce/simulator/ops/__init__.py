@@ -1,29 +1,7 @@
-"""The meaning of each op. Importing a module registers its ops with the decoder."""
+"""The meaning of each op. Every module below this folder registers its ops with `handles`."""
 
-from xdsl_gpu_reduce.simulator.ops import (
-    affine,
-    amd,
-    control,
-    elementwise,
-    host,
-    memrefs,
-    nvidia,
-    reductions,
-    shuffle,
-    threads,
-    vectors,
-)
+from importlib import import_module
+from pkgutil import walk_packages
 
-__all__ = [
-    "affine",
-    "amd",
-    "control",
-    "elementwise",
-    "host",
-    "memrefs",
-    "nvidia",
-    "reductions",
-    "shuffle",
-    "threads",
-    "vectors",
-]
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)

@@ -18,14 +18,14 @@ from xdsl.ir.affine import (
     AffineSymExpr,
 )
 
-from xdsl_gpu_reduce.simulator.attributes import data, number
-from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles
-from xdsl_gpu_reduce.simulator.elements import I64, Array
-from xdsl_gpu_reduce.simulator.faults import Problem
-from xdsl_gpu_reduce.simulator.machine import Datum, Machine
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
+from xdsl_gpu_reduce.simulator.machine.faults import Problem
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.ops.control import decode_arms, decode_counted_loop, run_arms
 from xdsl_gpu_reduce.simulator.ops.memrefs import decode_load, decode_store
-from xdsl_gpu_reduce.simulator.values import Value
+from xdsl_gpu_reduce.simulator.values.attributes import data, number
+from xdsl_gpu_reduce.simulator.values.elements import I64, Array
+from xdsl_gpu_reduce.simulator.values.value import Value
 
 _OPERATORS: dict[AffineBinaryOpKind, Callable[[Any, Any], Array]] = {
     AffineBinaryOpKind.Add: operator.add,
@@ -69,7 +69,7 @@ def _apply_map(m: Machine, op: Operation, map: AffineMap, operands: Sequence[Val
 
 
 @handles("affine.apply", "affine.min", "affine.max")
-def _apply(op: Operation, decoder: Decoder) -> Run:
+def _apply(op: Operation, decoder: Decoder) -> RunOp:
     map, extreme = data(op, "map"), np.minimum if op.name == "affine.min" else np.maximum
 
     def run(m: Machine, *operands: Value) -> Value:
@@ -79,7 +79,7 @@ def _apply(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("affine.for")
-def _for(op: Operation, decoder: Decoder) -> Run:
+def _for(op: Operation, decoder: Decoder) -> RunOp:
     lower, upper = data(op, "lowerBoundMap"), data(op, "upperBoundMap")
     middle = lower.num_dims + lower.num_symbols
     last = middle + upper.num_dims + upper.num_symbols
@@ -94,7 +94,7 @@ def _for(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("affine.if")
-def _if(op: Operation, decoder: Decoder) -> Run:
+def _if(op: Operation, decoder: Decoder) -> RunOp:
     condition: AffineSet = data(op, "condition")
     arms = decode_arms(op.regions, decoder)
 
@@ -109,7 +109,7 @@ def _if(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("affine.load", "affine.vector_load", "affine.store", "affine.vector_store")
-def _access(op: Operation, decoder: Decoder) -> Run:
+def _access(op: Operation, decoder: Decoder) -> RunOp:
     map, stores = data(op, "map"), op.name.endswith("store")
     access = (decode_store if stores else decode_load)(op, decoder)
 

@@ -6,25 +6,25 @@ import numpy as np
 from xdsl.ir import Operation, Region
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.simulator.attributes import flag, keyword, numbers
-from xdsl_gpu_reduce.simulator.branches import switch_conditions
-from xdsl_gpu_reduce.simulator.decoder import Body, Decoder, Run, handles, lookup
-from xdsl_gpu_reduce.simulator.elements import I64, Array, Element, element_of
-from xdsl_gpu_reduce.simulator.faults import Problem
-from xdsl_gpu_reduce.simulator.fills import decode_fill
-from xdsl_gpu_reduce.simulator.kernels import decode_function
-from xdsl_gpu_reduce.simulator.machine import Datum, Machine
-from xdsl_gpu_reduce.simulator.merging import merge_all, narrow
-from xdsl_gpu_reduce.simulator.printing import decode_runner_call
-from xdsl_gpu_reduce.simulator.values import Value
+from xdsl_gpu_reduce.simulator.execution.branches import switch_conditions
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles, lookup
+from xdsl_gpu_reduce.simulator.execution.fills import decode_fill
+from xdsl_gpu_reduce.simulator.execution.kernels import decode_function
+from xdsl_gpu_reduce.simulator.execution.merging import merge_all, narrow
+from xdsl_gpu_reduce.simulator.machine.faults import Problem
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion
+from xdsl_gpu_reduce.simulator.ops.printing import decode_runner_call
+from xdsl_gpu_reduce.simulator.values.attributes import flag, keyword, numbers
+from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element, element_of
+from xdsl_gpu_reduce.simulator.values.value import Value
 
 
-def decode_arms(regions: Sequence[Region], decoder: Decoder) -> list[Body | None]:
+def decode_arms(regions: Sequence[Region], decoder: Decoder) -> list[RunRegion | None]:
     return [decoder.region(region) if region.blocks else None for region in regions]
 
 
 def run_arms(
-    m: Machine, op: Operation, arms: Sequence[Body | None], conditions: Sequence[Array]
+    m: Machine, op: Operation, arms: Sequence[RunRegion | None], conditions: Sequence[Array]
 ) -> list[Datum]:
     entered, results = m.active, None
     for arm, condition in zip(arms, conditions, strict=True):
@@ -36,7 +36,7 @@ def run_arms(
 
 
 @handles("scf.if")
-def _if(op: Operation, decoder: Decoder) -> Run:
+def _if(op: Operation, decoder: Decoder) -> RunOp:
     arms = decode_arms(op.regions, decoder)
 
     def run(m: Machine, condition: Value) -> list[Datum]:
@@ -47,7 +47,7 @@ def _if(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("scf.index_switch")
-def _switch(op: Operation, decoder: Decoder) -> Run:
+def _switch(op: Operation, decoder: Decoder) -> RunOp:
     arms = decode_arms(op.regions, decoder)
     cases = [case & I64.ones for case in numbers(op, "cases")]
     return lambda m, index: run_arms(
@@ -84,7 +84,7 @@ def decode_counted_loop(op: Operation, decoder: Decoder, element: Element) -> Co
 
 
 @handles("scf.for")
-def _for(op: Operation, decoder: Decoder) -> Run:
+def _for(op: Operation, decoder: Decoder) -> RunOp:
     element = element_of(op.operands[0].type)
     loop = decode_counted_loop(op, decoder, element)
     as_number = np.asarray if flag(op, "unsignedCmp") else element.signed
@@ -97,7 +97,7 @@ def _for(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("scf.while")
-def _while(op: Operation, decoder: Decoder) -> Run:
+def _while(op: Operation, decoder: Decoder) -> RunOp:
     before, after = map(decoder.region, op.regions)
 
     def run(m: Machine, *initial: Datum) -> list[Datum]:
@@ -116,13 +116,13 @@ def _while(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("scf.execute_region", "memref.alloca_scope")
-def _execute_region(op: Operation, decoder: Decoder) -> Run:
+def _execute_region(op: Operation, decoder: Decoder) -> RunOp:
     body = decoder.region(op.regions[0])
     return lambda m: body(m, ())
 
 
 @handles("func.call")
-def _call(op: Operation, decoder: Decoder) -> Run:
+def _call(op: Operation, decoder: Decoder) -> RunOp:
     callee = lookup(op, "callee")
     if not callee.regions or not callee.regions[0].blocks:
         return decode_runner_call(op, keyword(callee, "sym_name"), decoder)
@@ -144,7 +144,7 @@ def _call(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("cf.assert")
-def _assert(op: Operation, decoder: Decoder) -> Run:
+def _assert(op: Operation, decoder: Decoder) -> RunOp:
     message = f"fails: {keyword(op, 'msg')}"
     return lambda m, condition: m.forbid(
         Problem.OPERAND, op, m.steer(op, condition, "a branch") == 0, message
@@ -152,5 +152,5 @@ def _assert(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("ub.unreachable", "llvm.unreachable")
-def _unreachable(op: Operation, decoder: Decoder) -> Run:
+def _unreachable(op: Operation, decoder: Decoder) -> RunOp:
     return lambda m: m.forbid(Problem.OPERAND, op, True, "is reached")

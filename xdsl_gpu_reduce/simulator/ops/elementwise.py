@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.simulator import arithmetic
-from xdsl_gpu_reduce.simulator.arithmetic import Function, binary, function
-from xdsl_gpu_reduce.simulator.attributes import constant_bits, data, number
-from xdsl_gpu_reduce.simulator.causes import POISON
-from xdsl_gpu_reduce.simulator.decoder import Call, Decoder, Run, handles
-from xdsl_gpu_reduce.simulator.elements import I1, Array, Unsupported, element_of, length_of
-from xdsl_gpu_reduce.simulator.faults import Problem
-from xdsl_gpu_reduce.simulator.machine import Datum, Machine
-from xdsl_gpu_reduce.simulator.merging import merge, narrow
-from xdsl_gpu_reduce.simulator.values import Value, choose, uniform, worst_cause
+from xdsl_gpu_reduce.simulator.execution.decoder import Call, Decoder, RunOp, handles
+from xdsl_gpu_reduce.simulator.execution.merging import merge, narrow
+from xdsl_gpu_reduce.simulator.machine.faults import Problem
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
+from xdsl_gpu_reduce.simulator.values import arithmetic
+from xdsl_gpu_reduce.simulator.values.arithmetic import Function, binary, function
+from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, data, number
+from xdsl_gpu_reduce.simulator.values.causes import POISON
+from xdsl_gpu_reduce.simulator.values.elements import I1, Array, Unsupported, element_of, length_of
+from xdsl_gpu_reduce.simulator.values.value import Value, choose, uniform, worst_cause
 
 
 def lift(op: Operation, f: Function) -> Call:
@@ -80,7 +80,7 @@ _ALIASES = {
 
 
 @handles(*_ALIASES, *(f"{d}.{name}" for d in ("arith", "math") for name in arithmetic.NAMES))
-def _elementwise(op: Operation, decoder: Decoder) -> Run:
+def _elementwise(op: Operation, decoder: Decoder) -> RunOp:
     operands = tuple(element_of(operand.type) for operand in op.operands)
     result = element_of(op.results[0].type)
     name = _ALIASES.get(op.name) or op.name.partition(".")[2]
@@ -95,7 +95,7 @@ def _elementwise(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("arith.constant", "llvm.mlir.constant", "index.constant", "index.bool.constant")
-def _constant(op: Operation, decoder: Decoder) -> Run:
+def _constant(op: Operation, decoder: Decoder) -> RunOp:
     type = op.results[0].type
     bits = constant_bits(op.get_attr_or_prop("value"), element_of(type))
     length = length_of(type)
@@ -104,7 +104,7 @@ def _constant(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("ub.poison", "llvm.mlir.poison", "llvm.mlir.undef")
-def _poison(op: Operation, decoder: Decoder) -> Run:
+def _poison(op: Operation, decoder: Decoder) -> RunOp:
     type = op.results[0].type
     element, poison = element_of(type), op.name.endswith("poison")
     zero = uniform(element, 0, length_of(type))
@@ -112,7 +112,7 @@ def _poison(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("arith.select")
-def _select(op: Operation, decoder: Decoder) -> Run:
+def _select(op: Operation, decoder: Decoder) -> RunOp:
     def select_other(m: Machine, condition: Value, a: Datum, b: Datum) -> Datum:
         chosen = narrow(m.active, m.steer(op, condition, "an address"))
         return a if chosen is m.active else b if chosen is None else merge(op, chosen, a, b)
@@ -148,7 +148,7 @@ def _may_differ(a: Value, b: Value) -> Array:
 
 
 @handles("arith.mului_extended", "arith.mulsi_extended")
-def _extended_product(op: Operation, decoder: Decoder) -> Run:
+def _extended_product(op: Operation, decoder: Decoder) -> RunOp:
     element = element_of(op.results[0].type)
     high = op.name.removeprefix("arith.").replace("extended", "high")
     halves = [lift(op, binary(name, element)) for name in ("muli", high)]
@@ -156,7 +156,7 @@ def _extended_product(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("arith.addui_extended")
-def _extended_sum(op: Operation, decoder: Decoder) -> Run:
+def _extended_sum(op: Operation, decoder: Decoder) -> RunOp:
     element = element_of(op.results[0].type)
     add = lift(op, binary("addi", element))
     below = lift(op, function("cmpi", (element, element), I1, arithmetic.PREDICATES.index("ult")))

@@ -5,15 +5,15 @@ from xdsl.dialects.builtin import IntegerType, Signedness, VectorType
 from xdsl.ir import Operation
 from xdsl.utils.hints import isa
 
-from xdsl_gpu_reduce.simulator.allocation import Layout
-from xdsl_gpu_reduce.simulator.arrays import checked_window
-from xdsl_gpu_reduce.simulator.attributes import data, keyword
-from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles, lookup
-from xdsl_gpu_reduce.simulator.elements import Unsupported, element_of
-from xdsl_gpu_reduce.simulator.faults import Problem, Shape
-from xdsl_gpu_reduce.simulator.kernels import Kernel, parameter_count, size_operands
-from xdsl_gpu_reduce.simulator.machine import Datum, Machine
-from xdsl_gpu_reduce.simulator.printing import PUNCTUATION, decode_printf, print_value
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles, lookup
+from xdsl_gpu_reduce.simulator.execution.kernels import Kernel, parameter_count, size_operands
+from xdsl_gpu_reduce.simulator.machine.faults import Problem, Shape
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
+from xdsl_gpu_reduce.simulator.memory.arrays import checked_window
+from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.ops.printing import PUNCTUATION, decode_printf, print_value
+from xdsl_gpu_reduce.simulator.values.attributes import data, keyword
+from xdsl_gpu_reduce.simulator.values.elements import Unsupported, element_of
 
 
 def _require_host(decoder: Decoder) -> None:
@@ -22,7 +22,7 @@ def _require_host(decoder: Decoder) -> None:
 
 
 @handles("gpu.host_register", "gpu.host_unregister", "gpu.set_default_device", "gpu.wait")
-def _nothing(op: Operation, decoder: Decoder) -> Run:
+def _nothing(op: Operation, decoder: Decoder) -> RunOp:
     def run(m: Machine, *operands: Datum) -> None:
         pass
 
@@ -30,7 +30,7 @@ def _nothing(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("gpu.launch", "gpu.launch_func")
-def _launch(op: Operation, decoder: Decoder) -> Run:
+def _launch(op: Operation, decoder: Decoder) -> RunOp:
     _require_host(decoder)
     definition = op if op.name == "gpu.launch" else lookup(op, "kernel")
     if not definition.regions or not definition.regions[0].blocks:
@@ -55,7 +55,7 @@ def _launch(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("gpu.memcpy", "memref.copy")
-def _copy(op: Operation, decoder: Decoder) -> Run:
+def _copy(op: Operation, decoder: Decoder) -> RunOp:
     _require_host(decoder)
     layout = Layout(op.operands[-1].type)
 
@@ -78,7 +78,7 @@ handles("gpu.printf")(decode_printf)
 
 
 @handles("vector.print")
-def _print(op: Operation, decoder: Decoder) -> Run:
+def _print(op: Operation, decoder: Decoder) -> RunOp:
     _require_host(decoder)
     punctuation = "newline" if data(op, "punctuation") is None else keyword(op, "punctuation")
     end = PUNCTUATION.get(punctuation.capitalize(), "")

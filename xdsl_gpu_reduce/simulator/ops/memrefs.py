@@ -9,19 +9,19 @@ from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.simulator.allocation import Layout
-from xdsl_gpu_reduce.simulator.arithmetic import binary
-from xdsl_gpu_reduce.simulator.arrays import write_array
-from xdsl_gpu_reduce.simulator.attributes import constant_bits, data, number, numbers
-from xdsl_gpu_reduce.simulator.decoder import Call, Decoder, Run, handles, lookup
-from xdsl_gpu_reduce.simulator.elements import I64, Array, Unsupported, length_of
-from xdsl_gpu_reduce.simulator.faults import Problem
-from xdsl_gpu_reduce.simulator.machine import Datum, Index, Machine, pick
-from xdsl_gpu_reduce.simulator.memory import MemRef, Space, row_major
-from xdsl_gpu_reduce.simulator.merging import merge
+from xdsl_gpu_reduce.simulator.execution.decoder import Call, Decoder, RunOp, handles, lookup
+from xdsl_gpu_reduce.simulator.execution.merging import merge
+from xdsl_gpu_reduce.simulator.machine.faults import Problem
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Index, Machine, pick
+from xdsl_gpu_reduce.simulator.memory.arrays import write_array
+from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, row_major
+from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.memory.races import Mode
 from xdsl_gpu_reduce.simulator.ops.elementwise import lift
-from xdsl_gpu_reduce.simulator.races import Mode
-from xdsl_gpu_reduce.simulator.values import Value, uniform
+from xdsl_gpu_reduce.simulator.values.arithmetic import binary
+from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, data, number, numbers
+from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Unsupported, length_of
+from xdsl_gpu_reduce.simulator.values.value import Value, uniform
 
 _Address = Callable[[Machine, MemRef, Sequence[Value]], Array]
 
@@ -98,7 +98,7 @@ _ATOMICS = (
 
 
 @handles("memref.atomic_rmw")
-def _atomic(op: Operation, decoder: Decoder) -> Run:
+def _atomic(op: Operation, decoder: Decoder) -> RunOp:
     layout = Layout(op.operands[1].type)
     address, element = _decode_address(op, layout, op.operands[0].type), layout.element
     name = _ATOMICS[number(op, "kind")]
@@ -137,7 +137,7 @@ def uniform_sizes(m: Machine, op: Operation, sizes: Sequence[Index]) -> tuple[in
 
 
 @handles("memref.alloc", "memref.alloca", "gpu.alloc")
-def _alloc(op: Operation, decoder: Decoder) -> Run:
+def _alloc(op: Operation, decoder: Decoder) -> RunOp:
     layout, alignment = Layout(op.results[0].type), number(op, "alignment")
     if decoder.chip is not None and layout.space is Space.WORKGROUP:
         raise Unsupported("is in workgroup memory; use an attribution or a memref.global")
@@ -152,7 +152,7 @@ def _alloc(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("memref.dealloc", "gpu.dealloc")
-def _dealloc(op: Operation, decoder: Decoder) -> Run:
+def _dealloc(op: Operation, decoder: Decoder) -> RunOp:
     def dealloc(m: Machine, *operands: Datum) -> None:
         buffer = operands[-1].buffer
         if m.is_host:
@@ -163,7 +163,7 @@ def _dealloc(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("memref.get_global")
-def _get_global(op: Operation, decoder: Decoder) -> Run:
+def _get_global(op: Operation, decoder: Decoder) -> RunOp:
     declaration, layout = lookup(op, "name"), Layout(op.results[0].type)
     space = Space.WORKGROUP if layout.space is Space.WORKGROUP else Space.GLOBAL
     initial, alignment = (
@@ -174,7 +174,7 @@ def _get_global(op: Operation, decoder: Decoder) -> Run:
     def get_global(m: Machine) -> MemRef:
         if declaration in m.session.globals:
             return m.session.globals[declaration]
-        memref = layout.declare(m, declaration, decoder, space, declaration, alignment)
+        memref = layout.declare(m, declaration, decoder.chip, space, declaration, alignment)
         if space is Space.GLOBAL:
             m.session.globals[declaration] = memref
             if isa(initial, DenseIntOrFPElementsAttr):
@@ -185,20 +185,20 @@ def _get_global(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("gpu.dynamic_shared_memory")
-def _dynamic_shared_memory(op: Operation, decoder: Decoder) -> Run:
+def _dynamic_shared_memory(op: Operation, decoder: Decoder) -> RunOp:
     layout, space = Layout(op.results[0].type), Space.WORKGROUP
 
     def dynamic_shared_memory(m: Machine) -> MemRef:
         size = m.dynamic_workgroup_bytes
         if size is None:  # No launch op gave a size: a usual amount, which leaves room for more.
             size = 32 * 1024
-        return layout.declare(m, op, decoder, space, op.name, 16, [size])
+        return layout.declare(m, op, decoder.chip, space, op.name, 16, [size])
 
     return dynamic_shared_memory
 
 
 @handles("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
-def _cast(op: Operation, decoder: Decoder) -> Run:
+def _cast(op: Operation, decoder: Decoder) -> RunOp:
     layout = Layout(op.results[0].type) if op.results else None
     if layout is None or layout.type.name != "memref":
         return lambda m, memref: memref
@@ -218,7 +218,7 @@ def _as_value(index: Index) -> Value:
 
 
 @handles("memref.dim")
-def _dim(op: Operation, decoder: Decoder) -> Run:
+def _dim(op: Operation, decoder: Decoder) -> RunOp:
     def dim(m: Machine, memref: MemRef, index: Value) -> Value:
         (axis,) = uniform_sizes(m, op, [m.index(op, index, "a dimension")])
         m.forbid(Problem.OPERAND, op, axis >= len(memref.sizes), f"has no dimension {axis}")
@@ -228,12 +228,12 @@ def _dim(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("memref.rank")
-def _rank(op: Operation, decoder: Decoder) -> Run:
+def _rank(op: Operation, decoder: Decoder) -> RunOp:
     return lambda m, memref: _as_value(len(memref.sizes))
 
 
 @handles("vector.type_cast")
-def _type_cast(op: Operation, decoder: Decoder) -> Run:
+def _type_cast(op: Operation, decoder: Decoder) -> RunOp:
     before, after = Layout(op.operands[0].type), Layout(op.results[0].type)
     if any(side.item_size != side.length * side.element.size for side in (before, after)):
         raise Unsupported("casts vectors that LLVM pads to a power of two")
@@ -242,7 +242,7 @@ def _type_cast(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("memref.view")
-def _view(op: Operation, decoder: Decoder) -> Run:
+def _view(op: Operation, decoder: Decoder) -> RunOp:
     layout = Layout(op.results[0].type)
 
     def view(m: Machine, source: MemRef, *operands: Value) -> MemRef:
@@ -263,7 +263,7 @@ def _mixed(
 
 
 @handles("memref.subview", "memref.reinterpret_cast")
-def _subview(op: Operation, decoder: Decoder) -> Run:
+def _subview(op: Operation, decoder: Decoder) -> RunOp:
     layout = Layout(op.results[0].type)
     statics = [numbers(op, f"static_{name}") for name in ("offsets", "sizes", "strides")]
 
@@ -287,7 +287,7 @@ def _subview(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("memref.collapse_shape", "memref.expand_shape")
-def _reshape(op: Operation, decoder: Decoder) -> Run:
+def _reshape(op: Operation, decoder: Decoder) -> RunOp:
     shape = numbers(op, "static_output_shape")
     groups: list[list[int]] = [
         [axis.value.data for axis in group] for group in data(op, "reassociation")

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.simulator.attributes import keyword, number
-from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles
-from xdsl_gpu_reduce.simulator.elements import element_of
-from xdsl_gpu_reduce.simulator.faults import Problem, name_all
-from xdsl_gpu_reduce.simulator.kernels import block_id, thread_id
-from xdsl_gpu_reduce.simulator.machine import Index, Machine
-from xdsl_gpu_reduce.simulator.trace import Barrier
-from xdsl_gpu_reduce.simulator.values import Value
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
+from xdsl_gpu_reduce.simulator.execution.kernels import block_id, thread_id
+from xdsl_gpu_reduce.simulator.machine.faults import Problem, name_all
+from xdsl_gpu_reduce.simulator.machine.state import Index, Machine
+from xdsl_gpu_reduce.simulator.machine.trace import Barrier
+from xdsl_gpu_reduce.simulator.values.attributes import keyword, number
+from xdsl_gpu_reduce.simulator.values.elements import element_of
+from xdsl_gpu_reduce.simulator.values.value import Value
 from xdsl_gpu_reduce.targets.chips import Vendor
 
 _IDS: dict[str, Callable[[Machine, int], Index]] = {
@@ -31,7 +31,7 @@ _SIZES: dict[str, Callable[[Machine, int], Index]] = {
 
 
 @handles(*_IDS, *_SIZES)
-def _id(op: Operation, decoder: Decoder) -> Run:
+def _id(op: Operation, decoder: Decoder) -> RunOp:
     decoder.device()
     read, axis = _IDS.get(op.name) or _SIZES[op.name], "xyz".find(keyword(op, "dimension"))
     element, bound = element_of(op.results[0].type), number(op, "upper_bound")
@@ -58,7 +58,7 @@ def require_all(m: Machine, op: Operation, group_size: int, message: str) -> Non
 
 
 @handles("gpu.barrier", "amdgpu.lds_barrier", "rocdl.barrier", "nvvm.barrier0")
-def _barrier(op: Operation, decoder: Decoder) -> Run:
+def _barrier(op: Operation, decoder: Decoder) -> RunOp:
     decoder.device()
     if op.name != "gpu.barrier":
         decoder.require(op, Vendor.NVIDIA if op.name.startswith("nvvm") else Vendor.AMD)

@@ -6,15 +6,14 @@ from functools import partial, reduce
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.simulator.arithmetic import binary
-from xdsl_gpu_reduce.simulator.attributes import keyword, numbers
-from xdsl_gpu_reduce.simulator.causes import POISON
-from xdsl_gpu_reduce.simulator.decoder import Decoder, Run, handles
-from xdsl_gpu_reduce.simulator.elements import Array, element_of, length_of
-from xdsl_gpu_reduce.simulator.machine import Index, Machine
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
+from xdsl_gpu_reduce.simulator.machine.state import Index, Machine
 from xdsl_gpu_reduce.simulator.ops.elementwise import lift
-from xdsl_gpu_reduce.simulator.ops.reductions import arith_name
-from xdsl_gpu_reduce.simulator.values import Value, choose, concatenate, regroup, truth
+from xdsl_gpu_reduce.simulator.values.arithmetic import arith_name, binary
+from xdsl_gpu_reduce.simulator.values.attributes import keyword, numbers
+from xdsl_gpu_reduce.simulator.values.causes import POISON
+from xdsl_gpu_reduce.simulator.values.elements import Array, element_of, length_of
+from xdsl_gpu_reduce.simulator.values.value import Value, choose, concatenate, regroup, truth
 
 _OUTSIDE = "thread {thread} names an element that the vector does not have"
 
@@ -24,13 +23,13 @@ def _elements(vector: Value, positions: Sequence[int]) -> Value:
 
 
 @handles("vector.broadcast", "vector.splat")
-def _broadcast(op: Operation, decoder: Decoder) -> Run:
+def _broadcast(op: Operation, decoder: Decoder) -> RunOp:
     positions = [i % length_of(op.operands[0].type) for i in range(length_of(op.results[0].type))]
     return lambda m, value: _elements(value, positions)
 
 
 @handles("vector.from_elements", "vector.shape_cast")
-def _from_elements(op: Operation, decoder: Decoder) -> Run:
+def _from_elements(op: Operation, decoder: Decoder) -> RunOp:
     length_of(op.results[0].type)
 
     def run(m: Machine, *values: Value) -> Value:
@@ -40,12 +39,12 @@ def _from_elements(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("vector.to_elements")
-def _to_elements(op: Operation, decoder: Decoder) -> Run:
+def _to_elements(op: Operation, decoder: Decoder) -> RunOp:
     return lambda m, vector: [_elements(vector, [i]) for i in range(len(op.results))]
 
 
 @handles("vector.extract", "vector.extract_strided_slice")
-def _extract(op: Operation, decoder: Decoder) -> Run:
+def _extract(op: Operation, decoder: Decoder) -> RunOp:
     element, length = element_of(op.results[0].type), length_of(op.operands[0].type)
     start = (*numbers(op, "static_position"), *numbers(op, "offsets"), 0)[0]
     positions = range(start, start + length_of(op.results[0].type))
@@ -61,7 +60,7 @@ def _extract(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("vector.insert", "vector.insert_strided_slice")
-def _insert(op: Operation, decoder: Decoder) -> Run:
+def _insert(op: Operation, decoder: Decoder) -> RunOp:
     element, length = element_of(op.results[0].type), length_of(op.results[0].type)
     count = length_of(op.operands[0].type)
     start = (*numbers(op, "static_position"), *numbers(op, "offsets"), 0)[0]
@@ -78,7 +77,7 @@ def _insert(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("vector.shuffle")
-def _shuffle(op: Operation, decoder: Decoder) -> Run:
+def _shuffle(op: Operation, decoder: Decoder) -> RunOp:
     element, mask = element_of(op.results[0].type), numbers(op, "mask")
     length_of(op.results[0].type)
     unset = np.array([[mask]]) < 0
@@ -88,13 +87,13 @@ def _shuffle(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("vector.create_mask")
-def _create_mask(op: Operation, decoder: Decoder) -> Run:
+def _create_mask(op: Operation, decoder: Decoder) -> RunOp:
     each = np.arange(length_of(op.results[0].type)).reshape(1, 1, -1)
     return lambda m, count: truth(each < m.index(op, count, "a mask"))
 
 
 @handles("vector.reduction")
-def _reduction(op: Operation, decoder: Decoder) -> Run:
+def _reduction(op: Operation, decoder: Decoder) -> RunOp:
     element, length = element_of(op.results[0].type), length_of(op.operands[0].type)
     combine = lift(op, binary(arith_name(keyword(op, "kind"), element), element))
 
@@ -107,7 +106,7 @@ def _reduction(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("vector.bitcast", "llvm.bitcast")
-def _bitcast(op: Operation, decoder: Decoder) -> Run:
+def _bitcast(op: Operation, decoder: Decoder) -> RunOp:
     source, result = element_of(op.operands[0].type), element_of(op.results[0].type)
     length_of(op.results[0].type)
     if source.width == result.width:
@@ -132,6 +131,6 @@ def _bitcast(op: Operation, decoder: Decoder) -> Run:
 
 
 @handles("llvm.extractvalue")
-def _extract_value(op: Operation, decoder: Decoder) -> Run:
+def _extract_value(op: Operation, decoder: Decoder) -> RunOp:
     position = numbers(op, "position")[0]
     return lambda m, struct: struct[position]

@@ -1,0 +1,147 @@
+"""Inputs that tell reductions apart: special values, and one thread that stands out."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from xdsl_gpu_reduce.checking.arguments import Arguments
+from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element, integer
+from xdsl_gpu_reduce.simulator.values.terms import Input, Term, Terms
+from xdsl_gpu_reduce.simulator.values.value import regroup
+
+# A choice is an index into `_specials`, or one of the ways to draw at random.
+_ZERO, _ONE, _MINUS_ONE, _THREE, _LEAST = range(5)
+_SPECIAL_COUNT = 17
+_SMALL, _FRACTION, _ANY_SPECIAL, _ANY_BITS = range(_SPECIAL_COUNT, _SPECIAL_COUNT + 4)
+_RANDOM = (_SMALL, _FRACTION, _ANY_SPECIAL, _ANY_BITS)
+# A background, and a value that shows against it in sums, products, extremes and bitwise ops.
+_CONTRASTS = (
+    (_ZERO, _THREE),
+    (_ZERO, _MINUS_ONE),
+    (_MINUS_ONE, _ZERO),
+    (_ONE, _THREE),
+    (_LEAST, _ZERO),
+)
+
+
+def _specials(e: Element) -> Array:
+    if e.floating is None:
+        half = 1 << e.width // 2
+        rest = [e.sign, e.sign - 1, 2, -2, e.sign + 1, e.sign - 2, e.ones // 3, half, half - 1]
+        rest += [-half, 127, 128, 255]
+    else:
+        largest, nans = e.infinity - 1, (e.nan, e.sign - 1, e.infinity + 1)
+        rest = [sign | bits for bits in (e.infinity, 1, largest, *nans) for sign in (e.sign, 0)]
+        rest.append(e.sign)
+    return np.concatenate((e.encode(np.array([0, 1, -1, 3])), e.wrap(np.array(rest, object))))
+
+
+def draw(e: Element, choice: int, count: int, random: np.random.Generator) -> Array:
+    if choice == _ANY_SPECIAL:
+        return _specials(e)[random.integers(_SPECIAL_COUNT, size=count)]
+    if choice == _SMALL:
+        return e.encode(random.integers(-4, 5, count))
+    if choice == _FRACTION:
+        numbers = (
+            random.uniform(0.9, 1.1, count) if e.floating else random.integers(1000, size=count)
+        )
+        return e.encode(numbers)
+    words = random.integers(1 << 64, size=(count, -(-e.width // 64)), dtype=np.uint64)
+    return e.wrap(regroup(words, I64, integer(64 * words.shape[1]))[:, 0])
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The inputs that are read from one argument."""
+
+    element: Element
+    terms: list[Term]
+    positions: Array
+    threads: Array
+
+
+Batch = Mapping[int, Array]
+"""For each argument, the bits of each input that is read (rows) in each trial (columns)."""
+
+
+class Trials:
+    def __init__(self, arguments: Arguments, terms: Terms, readers: Mapping[Term, int]) -> None:
+        self._arguments, self._random = arguments, np.random.default_rng(0)
+        found: dict[int, list[tuple[Term, int, int]]] = {}
+        for term, thread in readers.items():
+            node = terms.nodes[term]
+            assert isinstance(node, Input)
+            found.setdefault(node.argument, []).append((term, node.position, thread))
+        self.groups: dict[int, _Group] = {}
+        for argument, rows in found.items():
+            table, element = np.array(rows), arguments.memories[argument].layout.element
+            self.groups[argument] = _Group(element, table[:, 0].tolist(), table[:, 1], table[:, 2])
+        self._threads = sorted(set(readers.values())) or [0]
+
+    def _plan(self, limit: int) -> Array:
+        """A row for each trial: background, foreground, and the threads in the foreground."""
+        random, threads = self._random, np.array(self._threads)
+        dense = [(choice, choice, 0, 0) for choice in _RANDOM] * min(16, max(limit // 8, 1))
+        choices = range(_SPECIAL_COUNT + len(_RANDOM))
+        pairs = np.array([(back, front) for back in choices for front in choices])
+        lucky = random.choice(threads, len(pairs))
+        sparse = [np.column_stack((pairs, lucky, lucky))]
+        # Any wrong order swaps some pair of neighbours.
+        for back, front, more in (*((*pair, 0) for pair in _CONTRASTS), (_ZERO, _ANY_BITS, 1)):
+            sparse.append(
+                np.column_stack(np.broadcast_arrays(back, front, threads, threads + more))
+            )
+        rows = np.concatenate(sparse)
+        # If not all fit: first one value everywhere, which shows wrong padding, then each thread
+        # above and below the others, which shows a lost input.
+        back, front = rows[:, 0], rows[:, 1]
+        stands_out = (back == _ZERO) & ((front == _THREE) | (front == _MINUS_ONE))
+        urgency = 2 * (back == front) + stands_out + random.random(len(rows))
+        rows = rows[np.sort((-urgency).argsort()[: max(limit - len(dense), 0)])]
+        return np.concatenate((rows, dense))[:limit]
+
+    def batches(self, limit: int, size: int) -> Iterator[tuple[int, Batch]]:
+        """At most `limit` trials, the plainest first, and the number in each batch."""
+        plan = self._plan(limit)
+        for start in range(0, len(plan), size):
+            rows = plan[start : start + size]
+            yield len(rows), {i: self._fill(group, rows) for i, group in self.groups.items()}
+
+    def _fill(self, group: _Group, rows: Array) -> Array:
+        back, front, low, high = rows.T.astype(np.int16)
+        threads = group.threads[:, None].astype(np.int16)
+        choices = cast(Array, np.where((low <= threads) & (threads <= high), front, back))
+        bits = _specials(group.element).take(choices, mode="clip")
+        for choice in _RANDOM:
+            chosen = choices == choice
+            if count := np.count_nonzero(chosen):
+                bits[chosen] = draw(group.element, choice, int(count), self._random)
+        return bits
+
+    @property
+    def thread_count(self) -> int:
+        return len(self._threads)
+
+    def fractions(self, signed: bool) -> Arguments:
+        """Numbers whose float sums and products round differently in each order."""
+        changes: dict[int, tuple[Array, Array]] = {}
+        for i, group in self.groups.items():
+            element, count = group.element, len(group.terms)
+            bits = draw(element, _FRACTION, count, self._random)
+            if signed and element.floating:  # Sums stay small, so early roundings survive.
+                bits = np.where(self._random.random(count) < 0.5, bits ^ element.sign, bits)
+            changes[i] = group.positions, bits
+        return self._arguments.changed(changes)
+
+    def leaves(self, batch: Batch) -> dict[Term, Array]:
+        return {
+            term: row
+            for i, group in self.groups.items()
+            for term, row in zip(group.terms, batch[i], strict=True)
+        }
+
+    def arguments(self, batch: Batch, trial: int) -> Arguments:
+        changes = {i: (group.positions, batch[i][:, trial]) for i, group in self.groups.items()}
+        return self._arguments.changed(changes)

@@ -1,0 +1,1 @@
+"""Decodes regions and kernels into closures, and runs grids of them."""

@@ -1,0 +1,150 @@
+"""Turns IR into closures, once, so that running an op costs little more than its NumPy calls."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol, cast
+
+from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.ir import Block, Operation, Region
+from xdsl.traits import IsTerminator, SymbolTable
+
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.simulator.execution.branches import decode_graph
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion
+from xdsl_gpu_reduce.simulator.machine.trace import Executed
+from xdsl_gpu_reduce.simulator.values.elements import Unsupported
+from xdsl_gpu_reduce.targets.chips import Chip, Feature, Vendor
+
+
+class Call(Protocol):
+    """Takes the machine and the operands. Returns the one result, a list of results, or None."""
+
+    def __call__(self, m: Machine, /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+# The same, spelled out so that a type checker knows the parameters of a lambda.
+RunOp = (
+    Callable[[Machine], Any]
+    | Callable[[Machine, Any], Any]
+    | Callable[[Machine, Any, Any], Any]
+    | Callable[[Machine, Any, Any, Any], Any]
+    | Callable[[Machine, Any, Any, Any, Any], Any]
+)
+Handler = Callable[[Operation, "Decoder"], RunOp]
+
+_HANDLERS: dict[str, Handler] = {}
+
+
+def handles(*names: str) -> Callable[[Handler], Handler]:
+    """Registers the function that decodes these ops."""
+
+    def register(handler: Handler) -> Handler:
+        _HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+@dataclass
+class Decoder:
+    chip: Chip | None
+    """None for host code."""
+    subgroup_size: int = 1
+    options: tuple[str | None, int | None] = (None, None)
+    """The user's chip and subgroup size, for the kernels that host code launches."""
+    functions: dict[Operation, RunRegion] = field(default_factory=dict[Operation, RunRegion])
+    op_count: int = 0
+
+    def device(self) -> Chip:
+        if self.chip is None:
+            raise Unsupported("is in host code; it only has a meaning in a kernel")
+        return self.chip
+
+    def require(
+        self, op: Operation, vendor: Vendor, feature: Feature | None = None, what: str = ""
+    ) -> None:
+        chip = self.device()
+        if chip.vendor is not vendor or (feature is not None and not chip.has(feature)):
+            self.lacks(op, what or "this instruction")
+
+    def lacks(self, op: Operation, what: str) -> NoReturn:
+        raise Fault(Problem.CHIP, op, f"cannot run on {self.device().name}, which lacks {what}")
+
+    def region(self, region: Region) -> RunRegion:
+        last = region.blocks[0].last_op
+        if last is not None and last.successors:
+            return decode_graph(region, self.block)
+        return self.block(region.blocks[0])
+
+    def block(self, block: Block) -> RunRegion:
+        ops = list(block.ops)
+        ends = bool(ops) and ops[-1].has_trait(IsTerminator, value_if_unregistered=False)
+        passed = [id(operand) for operand in ops[-1].operands] if ends else []
+        program = [
+            (op, self._op(op), [*map(id, op.operands)], [*map(id, op.results)])
+            for op in (ops[:-1] if ends and ops[-1].name not in _HANDLERS else ops)
+        ]
+        parameters = [id(argument) for argument in block.args]
+        owner = block.parent_op()
+        self.op_count += len(ops)
+
+        def run_block(m: Machine, arguments: Sequence[Datum]) -> list[Datum]:
+            m.steps += len(ops)
+            if m.steps > m.session.limits.steps:
+                raise Refusal(
+                    f"is still running after {m.session.limits.steps:,} steps; "
+                    "if that is no endless loop, raise the limit with `limits.steps`",
+                    owner,
+                    "limits.steps",
+                )
+            values, trace = m.values, m.trace
+            values.update(zip(parameters, arguments, strict=True))
+            for op, run, operands, results in program:
+                try:
+                    given = [values[operand] for operand in operands]
+                except KeyError:
+                    raise Refusal("uses a value before its definition", op) from None
+                try:
+                    made: Any = run(m, *given)
+                except Unsupported as reason:
+                    raise Refusal(str(reason), op) from None
+                if made.__class__ is list:
+                    values.update(zip(results, made, strict=True))
+                elif results:
+                    values[results[0]] = made
+                if trace is not None:
+                    trace.append(Executed(op, m.active, [values[result] for result in results]))
+            try:
+                return [values[operand] for operand in passed]
+            except KeyError:
+                raise Refusal("uses a value before its definition", ops[-1]) from None
+
+        return run_block
+
+    def _op(self, op: Operation) -> Call:
+        try:
+            if (handler := _HANDLERS.get(op.name)) is None:
+                raise Unsupported("is not supported by the simulator")
+            return cast(Call, handler(op, self))
+        except Unsupported as reason:
+            raise Refusal(str(reason), op) from None
+
+
+@contextmanager
+def refusing(op: Operation) -> Generator[None]:
+    """Blames `op` for whatever is unsupported."""
+    try:
+        yield
+    except Unsupported as reason:
+        raise Refusal(str(reason), op) from None
+
+
+def lookup(op: Operation, name: str) -> Operation:
+    """The definition of the symbol that the property `name` refers to."""
+    symbol = op.get_attr_or_prop(name)
+    assert isinstance(symbol, SymbolRefAttr)
+    if (found := SymbolTable.lookup_symbol(op, symbol)) is None:
+        raise Refusal(f"refers to {symbol}, which is not defined", op)
+    return found

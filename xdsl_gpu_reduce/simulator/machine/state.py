@@ -1,0 +1,177 @@
+"""The state of a batch of blocks that run in lockstep, or of the host as a single thread."""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+from xdsl.ir import Operation
+
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape
+from xdsl_gpu_reduce.simulator.machine.trace import Trace
+from xdsl_gpu_reduce.simulator.values.causes import POISON, Causes
+from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element
+from xdsl_gpu_reduce.simulator.values.tracking import Tracker
+from xdsl_gpu_reduce.simulator.values.value import Value
+
+Datum = Any
+"""A `Value`, a `MemRef`, a tuple of values for an LLVM struct, or None for a token."""
+Index = Array | int
+Progress = Callable[[int, int], object]
+"""Is told the units of work done, and their total."""
+
+
+@dataclass
+class Session:
+    """What the host and all launches of one run share."""
+
+    limits: Limits = field(default_factory=Limits)
+    tracker: Tracker | None = None
+    trace: Trace | None = None
+    progress: Progress | None = None
+    write: Callable[[str], object] = len
+    """Gets what the program prints. The default drops it."""
+    forbid_overwrites: bool = False
+    causes: Causes = field(default_factory=Causes)
+    globals: dict[Operation, Datum] = field(default_factory=dict[Operation, Datum])
+    allocated: int = 0
+
+    def reserve(self, op: Operation, owner: object, size: int) -> Callable[[], object]:
+        """Counts `size` bytes against the limit, until `owner` dies or the result is called."""
+        if self.allocated + size > self.limits.memory:
+            raise Refusal(
+                f"brings the memory in use to {self.allocated + size:,} bytes, above the limit of "
+                f"{self.limits.memory:,}; raise it with `limits.memory`",
+                op,
+                "limits.memory",
+            )
+        self.allocated += size
+        return weakref.finalize(owner, self._release, size)
+
+    def _release(self, size: int) -> None:
+        self.allocated -= size
+
+
+class Machine:
+    def __init__(
+        self,
+        session: Session,
+        subgroup_size: int = 1,
+        block: Shape = (1, 1, 1),
+        grid: Shape = (1, 1, 1),
+        blocks: range = range(1),
+    ) -> None:
+        self.session = session
+        self.tracker = session.tracker
+        self.trace = session.trace
+        self.is_host = subgroup_size == 1
+        self.subgroup_size = subgroup_size
+        self.block_shape, self.grid, self.blocks = block, grid, blocks
+        self.thread_count = math.prod(block)
+        # The last subgroup is padded with lanes that do not exist.
+        self.lane_count = -(-self.thread_count // subgroup_size) * subgroup_size
+        self.thread: Array = np.arange(self.lane_count).reshape(1, -1, 1)
+        self.lane: Array = self.thread & subgroup_size - 1
+        self.first_of_subgroup: Array = self.thread - self.lane
+        self.exists: Array = self.thread < self.thread_count
+        self.active: Array = self.exists
+        self.exited: Array = np.zeros_like(self.exists)
+        self.values: dict[int, Datum] = {}
+        """Of the current function, by the `id` of the SSA value."""
+        self.workgroup: dict[object, Datum] = {}
+        self.races: list[Any] = []
+        """The race detector of each buffer in workgroup memory."""
+        self.dynamic_workgroup_bytes: int | None = None
+        self.peak_bytes = 0
+        self.steps = 0
+
+    def first(self, wrong: Array) -> tuple[int, int, int] | None:
+        """The index of the first element of an active thread that is wrong."""
+        if not np.count_nonzero(wrong) or not (wrong := np.logical_and(wrong, self.active)).any():
+            return None
+        block, thread, element = np.unravel_index(wrong.argmax(), wrong.shape)
+        return int(block), int(thread), int(element)
+
+    def fail(
+        self,
+        problem: Problem,
+        op: Operation,
+        at: tuple[int, ...],
+        message: str,
+        note: str | None = None,
+    ) -> NoReturn:
+        if self.is_host:
+            raise Fault(problem, op, message, note=note)
+        x, y, z = map(int, np.unravel_index(self.blocks[at[0]], self.grid, order="F"))
+        raise Fault(problem, op, message, (x, y, z), at[1], note)
+
+    def forbid(self, problem: Problem, op: Operation, wrong: Array | bool, message: str) -> None:
+        if at := self.first(np.asarray(wrong)):
+            self.fail(problem, op, at, message)
+
+    def require_defined(self, op: Operation, value: Value, message: str) -> None:
+        if value.cause is not None and (at := self.first(value.cause)):
+            note = self.session.causes.describe(pick(value.cause, at))
+            self.fail(Problem.UNDEFINED, op, at, message, note)
+
+    def steer(self, op: Operation, value: Value, use: str) -> Array:
+        """The bits of a value that decides `use`: a branch, an address or the like."""
+        if value.cause is not None:
+            self.require_defined(op, value, f"uses an undefined value for {use}")
+        self.note_steering(op, value)
+        return value.bits
+
+    def note_steering(self, op: Operation, value: Value) -> None:
+        if self.tracker and value.terms is not None and self.first(value.terms):
+            self.tracker.steered_by = self.tracker.steered_by or op
+            self.tracker.steerings += 1
+
+    def index(self, op: Operation, value: Value, use: str = "an address") -> Index:
+        """A steering value of type `index`: a plain integer if all threads agree."""
+        indices = I64.signed(self.steer(op, value, use))
+        return indices.item() if indices.size == 1 else indices
+
+    def undefine(
+        self,
+        op: Operation,
+        value: Value,
+        element: Element,
+        where: Array,
+        reason: str,
+        lane: Index = 0,
+        poison: bool = False,
+    ) -> Value:
+        """Makes `value` undefined in the chosen elements of the active threads."""
+        if not np.count_nonzero(where) or not (where := where & self.active).any():
+            return value
+        where = np.broadcast_to(where, (*where.shape[:2], value.bits.shape[2]))
+        cause = self.session.causes.encode(op, reason, self.thread, lane) | POISON * poison
+        ones = np.array(element.ones, element.dtype)
+        undefined = np.where(where, ones, 0 if value.undefined is None else value.undefined)
+        cause = np.where(where, cause, 0 if value.cause is None else value.cause)
+        terms = value.terms
+        if self.tracker:
+            unknown = self.tracker.undefined(element.width)
+            terms = np.where(where, unknown, 0 if terms is None else terms)
+        return Value(value.bits, undefined, cause, terms)
+
+    def lane_set(self, condition: Array) -> Array:
+        """For each thread, a 64-bit mask of the lanes in its subgroup that meet the condition."""
+        size = self.subgroup_size
+        bits = condition.astype(np.uint64) << self.lane.astype(np.uint64)
+        masks = bits.reshape(len(bits), -1, size).sum(axis=2)
+        return masks.repeat(size, axis=1)[:, :, None]
+
+
+RunRegion = Callable[[Machine, Sequence[Datum]], list[Datum]]
+"""Takes the machine and the block arguments. Returns what the terminator passes on."""
+
+
+def pick(array: Index, at: tuple[int, ...]) -> int:
+    """An element of an array that may be uniform along some axes."""
+    if isinstance(array, int):
+        return array
+    return int(array[tuple(i if n > 1 else 0 for i, n in zip(at, array.shape, strict=True))])

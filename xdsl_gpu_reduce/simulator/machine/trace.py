@@ -1,0 +1,73 @@
+"""What a run did, step by step, for those who want to watch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.simulator.values.elements import Array
+from xdsl_gpu_reduce.simulator.values.value import Value
+
+
+@dataclass(frozen=True)
+class Executed:
+    """An op has run. The more specific events of the op come before this one."""
+
+    op: Operation
+    active: Array
+    results: list[object]
+
+
+@dataclass(frozen=True)
+class LaneExchange:
+    """Lanes read each other's registers."""
+
+    op: Operation
+    instruction: str
+    active: Array
+    operand: Value
+    source: Array
+    """The thread that each thread reads, or -1. If `reduces`, the first thread of its group."""
+    reduces: bool = False
+
+
+@dataclass(frozen=True)
+class Access:
+    """A load or store in workgroup memory."""
+
+    op: Operation
+    stores: bool
+    active: Array
+    value: Value
+    buffer: object
+    address: Array
+    """Of each scalar, in bytes."""
+
+
+@dataclass(frozen=True)
+class Barrier:
+    op: Operation
+
+
+Event = Executed | LaneExchange | Access | Barrier
+Filter = Callable[[Event], bool]
+
+
+class Trace:
+    """Keeps the events that pass a filter. They hold on to their values, hence a limit in bytes."""
+
+    def __init__(self, keeps: Filter, limit: int) -> None:
+        self.events: list[Event] = []
+        self._keeps, self._room = keeps, limit
+
+    def append(self, event: Event) -> None:
+        if not self._keeps(event):
+            return
+        self.events.append(event)
+        for value in event.results if isinstance(event, Executed) else ():
+            if isinstance(value, Value):
+                self._room -= value.bits.nbytes + (0 if value.terms is None else value.terms.nbytes)
+        if self._room < 0:
+            message = "is traced too often; if that is no endless loop, raise `limits.memory`"
+            raise Refusal(message, event.op, "limits.memory")

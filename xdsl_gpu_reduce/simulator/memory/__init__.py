@@ -1,0 +1,1 @@
+"""Buffers and memrefs, with race detection."""

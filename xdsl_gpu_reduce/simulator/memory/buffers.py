@@ -1,0 +1,205 @@
+"""Memory: bytes, each with whether it is defined and, when inputs are tracked, its term."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from xdsl.ir import Operation
+
+from xdsl_gpu_reduce.simulator.machine.state import Index, Machine
+from xdsl_gpu_reduce.simulator.machine.trace import Access
+from xdsl_gpu_reduce.simulator.memory.races import Mode, Races, Touch, check_simultaneous
+from xdsl_gpu_reduce.simulator.memory.shadow import Shadow
+from xdsl_gpu_reduce.simulator.values.causes import POISON
+from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element, integer
+from xdsl_gpu_reduce.simulator.values.tracking import terms_at
+from xdsl_gpu_reduce.simulator.values.value import Value, regroup
+
+GLOBAL_ALIGNMENT = 256
+"""What the vendors' allocators guarantee."""
+
+
+class Space(Enum):
+    GLOBAL = auto()
+    WORKGROUP = auto()
+    PRIVATE = auto()
+
+
+class Buffer:
+    """One allocation. It holds a copy for each block or thread if its space says so."""
+
+    def __init__(
+        self, m: Machine, op: Operation, space: Space, size: int, alignment: int = GLOBAL_ALIGNMENT
+    ) -> None:
+        self.op, self.space, self.size, self.alignment = op, space, size, alignment
+        self._stride = -(-size // 16) * 16
+        blocks = 1 if space is Space.GLOBAL else len(m.blocks)
+        threads = m.lane_count if space is Space.PRIVATE else 1
+        total = blocks * threads * self._stride
+        self._release = m.session.reserve(op, self, total)
+        self.start = (np.arange(blocks * threads) * self._stride).reshape(blocks, threads, 1)
+        self.bytes: Array = np.zeros(total, np.uint8)
+        self.freed = False
+        self.written = False
+        self.races = None
+        if space is Space.WORKGROUP:
+            self.races = Races(blocks, self._stride, m.subgroup_size)
+            m.races.append(self.races)
+        self.defined: Array | None = np.zeros(total, np.uint8)
+        """A one for each bit that is defined; None if all are."""
+        self.never_written = m.session.causes.encode(op, "memory that nothing has stored to")
+        self._causes: Array | None = None
+        """For each byte that an undefined value was stored to."""
+        self.shadow = Shadow(m.tracker, self.bytes) if m.tracker else None
+        if space is not Space.GLOBAL:
+            m.peak_bytes += total
+
+    def mark_initialised(self, element: Element, argument: int | None = None) -> None:
+        """The scalars of an `argument` count as inputs."""
+        self.defined = None
+        if self.shadow:
+            self.shadow.mark_initialised(element, argument)
+
+    def free(self) -> None:
+        self.freed, self.bytes, self.defined = True, np.zeros(0, np.uint8), None
+        self._release()
+
+    def load(
+        self,
+        m: Machine,
+        op: Operation,
+        address: Array,
+        element: Element,
+        length: int,
+        mode: Mode = Mode.LOAD,
+    ) -> Value:
+        """Reads `length` scalars. Inactive threads must have an address in bounds too."""
+        start = self.start + address
+        if self.races:
+            self.races.touch(m, _touch(m, op, mode, start, element.size * length)[0])
+        word = word_of(element)
+        where = _span(start // word.size, length * element.size // word.size)
+        value = Value(from_words(self.bytes.view(word.dtype)[where], element))
+        if self.defined is not None:
+            undefined = from_words(~self.defined.view(word.dtype)[where], element)
+            if np.count_nonzero(undefined):
+                value = self._with_causes(value, undefined, start, element)
+        if self.shadow:
+            where = scalar_bytes(start, element, length)
+            value.terms = self.shadow.load(where, element, np.where(m.active, m.thread, -1))
+        self._record(m, op, False, value, address, element)
+        return value
+
+    def _with_causes(self, value: Value, undefined: Array, start: Array, element: Element) -> Value:
+        cause = np.asarray(self.never_written)
+        if self._causes is not None:
+            stored = self._causes[scalar_bytes(start, element, value.bits.shape[2])].max(axis=-1)
+            cause = np.where(stored, stored, cause)
+            undefined = np.where(stored >= POISON, np.array(element.ones, element.dtype), undefined)
+        return value.with_undefined(undefined, cause)
+
+    def store(
+        self,
+        m: Machine,
+        op: Operation,
+        address: Array,
+        element: Element,
+        value: Value,
+        mode: Mode = Mode.STORE,
+    ) -> None:
+        if self.space is Space.GLOBAL:
+            m.require_defined(op, value, "stores an undefined value to global memory")
+        length = value.bits.shape[2]
+        touch, active = _touch(m, op, mode, self.start + address, element.size * length)
+
+        def rows(array: Array) -> Array:
+            return np.broadcast_to(array, (*active.shape, length))[active]
+
+        word, start = word_of(element), touch.addresses[:, None]
+        where = _span(start // word.size, touch.size // word.size)
+        bits = rows(value.bits)
+        undefined = np.zeros_like(bits) if value.undefined is None else rows(value.undefined)
+        if self.races:
+            self.races.touch(m, touch)
+        self.written = True
+        self.bytes.view(word.dtype)[where] = to_words(bits, element)
+        if self.defined is not None:
+            self.defined.view(word.dtype)[where] = ~to_words(undefined, element)
+        if value.cause is not None and self._causes is None and self.space is not Space.GLOBAL:
+            self._causes = np.zeros(len(self.bytes), np.int64)
+        if self._causes is not None:
+            cause = 0 if value.cause is None else rows(value.cause)[..., None]
+            self._causes[scalar_bytes(start, element, length)] = cause
+        if self.shadow:
+            terms = np.zeros(bits.shape, np.int64) if value.terms is None else rows(value.terms)
+            self.shadow.store(scalar_bytes(start, element, length), terms, touch.threads, element)
+        contested = self.races or (m.session.forbid_overwrites and self.space is Space.GLOBAL)
+        if contested and mode is Mode.STORE:
+            stride = self._stride if self.races else None
+            shared = check_simultaneous(m, touch, stride, bits, undefined, element)
+            if shared and m.tracker:
+                each = np.broadcast_to(active[:, :, None], (*active.shape, length))
+                places = scalar_bytes(start, element, length)[..., 0]
+                m.tracker.expect_agreement(places, terms_at(value, each), element)
+        self._record(m, op, True, value, address, element)
+
+    def _record(
+        self, m: Machine, op: Operation, stores: bool, value: Value, address: Array, e: Element
+    ) -> None:
+        if m.trace is not None and self.races:
+            scalars = scalar_bytes(address, e, value.bits.shape[2])[..., 0]
+            m.trace.append(Access(op, stores, m.active, value, self, scalars))
+
+
+@dataclass(frozen=True, eq=False)
+class MemRef:
+    buffer: Buffer
+    offset: Index
+    """In bytes."""
+    sizes: tuple[Index, ...]
+    strides: tuple[Index, ...]
+    """In bytes."""
+
+
+def row_major(sizes: tuple[Index, ...], last_stride: Index) -> tuple[Index, ...]:
+    strides = [last_stride]
+    for size in reversed(sizes):
+        strides.insert(0, strides[0] * size)
+    return tuple(strides[1:])
+
+
+def item_size(element: Element, length: int) -> int:
+    """As LLVM lays them out, vectors in a memref are padded to a power of two."""
+    return element.size << (length - 1).bit_length()
+
+
+def to_words(bits: Array, element: Element) -> Array:
+    if not element.wide:
+        return np.ascontiguousarray(bits)
+    return regroup(bits, integer(8 * element.size), I64)
+
+
+def from_words(words: Array, element: Element) -> Array:
+    return element.wrap(regroup(words, I64, integer(8 * element.size)) if element.wide else words)
+
+
+def word_of(element: Element) -> Element:
+    return I64 if element.wide else integer(8 * element.size)
+
+
+def _span(start: Array, count: int) -> Array:
+    return start if count == 1 else start + np.arange(count)
+
+
+def scalar_bytes(start: Array, element: Element, length: int) -> Array:
+    """The address of each byte of each scalar, along a new last axis."""
+    return start[..., None] + np.arange(length * element.size).reshape(length, -1)
+
+
+def _touch(m: Machine, op: Operation, mode: Mode, start: Array, size: int) -> tuple[Touch, Array]:
+    """The accesses of the active threads, and a flag for each block and thread."""
+    shape = (len(m.blocks), m.lane_count)
+    active = np.broadcast_to(m.active[:, :, 0], shape)
+    addresses = np.broadcast_to(start[:, :, 0], shape)[active]
+    blocks, threads = active.nonzero()
+    return Touch(op, mode, addresses, blocks, threads, size), active

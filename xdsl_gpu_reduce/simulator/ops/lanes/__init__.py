@@ -1,0 +1,1 @@
+"""The ops in which threads read each other's registers."""

@@ -1,0 +1,1 @@
+"""What threads hold: bits, which of them are undefined, and terms of the inputs."""

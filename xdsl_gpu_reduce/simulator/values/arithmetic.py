@@ -1,0 +1,373 @@
+"""The elementwise ops of `arith` and `math`, as functions from bits to bits."""
+
+# The tables hold lambdas of arrays, whose parameters cannot be annotated.
+# pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
+# pyright: reportUnknownVariableType=false, reportUnknownMemberType=false
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from xdsl_gpu_reduce.simulator.values.elements import (
+    Array,
+    Element,
+    Unsupported,
+    integer,
+    round_to_odd,
+)
+
+Compute = Callable[..., Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """An op at given types. There is one object for each, so `is` compares them."""
+
+    name: str
+    operands: tuple[Element, ...]
+    result: Element
+    compute: Compute
+    poison: tuple[Compute, str] | None
+    """Where the result is poison, and why."""
+    trap: tuple[Compute, str] | None
+    """Where executing the op is undefined behaviour, and why."""
+
+
+def function(
+    name: str,
+    operands: tuple[Element, ...],
+    result: Element,
+    predicate: int = 0,
+    flags: frozenset[str] = frozenset(),
+) -> Function:
+    """`name` is one of `NAMES`; `flags` are `nsw` and `nuw`."""
+    return _function(name, operands, result, predicate, flags)
+
+
+@cache
+def _function(
+    name: str, operands: tuple[Element, ...], result: Element, predicate: int, flags: frozenset[str]
+) -> Function:
+    source = operands[0]
+    if name == "cmpi":
+        compute = _compare_integers(source, predicate)
+    elif name == "cmpf":
+        compute = _compare_floats(source, predicate)
+    elif name in _CASTS:
+        compute = _CASTS[name](source, result)
+    else:
+        compute = _SAME_TYPE[name](result)
+    poison = _poison(name, source, result, compute, flags)
+    return Function(name, operands, result, compute, poison, _trap(name, source))
+
+
+def binary(name: str, element: Element) -> Function:
+    return function(name, (element, element), element)
+
+
+def arith_name(kind: str, element: Element) -> str:
+    """The `arith` op that a kind of reduction combines with."""
+    if kind in ("min", "max"):
+        choices = f"{kind}numf or {kind}imumf" if element.floating else f"{kind}si or {kind}ui"
+        raise Unsupported(f"has the old kind '{kind}', which is ambiguous; choose {choices}")
+    if kind in ("add", "mul", "and", "or", "xor"):
+        return kind + ("i" if element.floating is None else "f")
+    return kind
+
+
+def identity(name: str, e: Element) -> int | None:
+    """The neutral element's bits, for the ops that are associative and commutative."""
+    if e.floating is None:
+        neutral = {"muli": 1, "andi": e.ones, "minui": e.ones, "minsi": e.sign - 1, "maxsi": e.sign}
+        return 0 if name in ("addi", "ori", "xori", "maxui") else neutral.get(name)
+    one = e.infinity >> 1 & e.infinity
+    neutral = {"addf": e.sign, "mulf": one, "minimumf": e.infinity, "maximumf": e.sign | e.infinity}
+    return e.nan if name in ("minnumf", "maxnumf") else neutral.get(name)
+
+
+def rounds(function: Function) -> bool:
+    """Whether the order of a fold by this function can change the result."""
+    return function.name in ("addf", "mulf")
+
+
+def _each(scalar: Callable[..., Any], *arrays: Array) -> Array:
+    return np.frompyfunc(scalar, len(arrays), 1)(*arrays)
+
+
+def _unsigned(compute: Compute) -> Callable[[Element], Compute]:
+    return lambda e: lambda *bits: e.wrap(compute(*bits))
+
+
+def _signed(compute: Compute) -> Callable[[Element], Compute]:
+    return lambda e: lambda *bits: e.wrap(compute(*map(e.signed, bits)))
+
+
+def _native(compute: Compute) -> Callable[[Element], Compute]:
+    """NumPy computes 16-bit floats in f32, which is wide enough to round these ops right."""
+    return lambda e: lambda *bits: e.round(compute(*map(e.floats, bits)))
+
+
+def _double(compute: Compute) -> Callable[[Element], Compute]:
+    return lambda e: lambda *bits: e.round(compute(*map(e.doubles, bits)).astype(np.float64))
+
+
+def _divide(compute: Callable[[Array, Array], Array]) -> Compute:
+    """Lanes that are switched off may divide by zero."""
+    return lambda a, b: compute(a, np.where(b == 0, 1, b))
+
+
+def _truncated(a: Array, b: Array) -> Array:
+    return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
+
+
+def _ceiling(a: Array, b: Array) -> Array:
+    return a // b + (a % b != 0)
+
+
+def _shift(compute: Compute, signed: bool = False) -> Callable[[Element], Compute]:
+    def at(e: Element) -> Compute:
+        def shift(a: Array, amount: Array) -> Array:
+            a = e.signed(a) if signed else a
+            return e.wrap(compute(a, np.minimum(amount, e.width - 1).astype(a.dtype)))
+
+        return shift
+
+    return at
+
+
+def _high_product(signed: bool) -> Callable[[Element], Compute]:
+    def at(e: Element) -> Compute:
+        def widen(bits: Array) -> Array:
+            return (e.signed(bits) if signed else bits).astype(object)
+
+        return lambda a, b: e.wrap(widen(a) * widen(b) >> e.width)
+
+    return at
+
+
+def _extreme(greatest: bool, skips_nan: bool) -> Callable[[Element], Compute]:
+    """Float minimum and maximum. +0 ranks above -0, also where `arith` allows either."""
+
+    def at(e: Element) -> Compute:
+        def rank(bits: Array) -> Array:
+            return np.where(bits & e.sign, ~bits, bits | e.sign)
+
+        def extreme(a: Array, b: Array) -> Array:
+            a_nan, b_nan = e.is_nan(a), e.is_nan(b)
+            best = np.where((rank(a) > rank(b)) == greatest, a, b)
+            if skips_nan:
+                return np.where(a_nan, np.where(b_nan, e.nan, b), np.where(b_nan, a, best))
+            return np.where(a_nan | b_nan, e.nan, best)
+
+        return extreme
+
+    return at
+
+
+def _fma(e: Element) -> Compute:
+    def exact(a: float, b: float, c: float) -> float:
+        if not (math.isfinite(a) and math.isfinite(b)):
+            return a * b + c
+        if not math.isfinite(c):
+            return c
+        total = Fraction(a) * Fraction(b) + Fraction(c)
+        return _to_double(total) if total else a * b + c
+
+    def fma(*bits: Array) -> Array:
+        a, b, c = map(e.doubles, bits)
+        if e.width == 64:
+            return e.round(_each(exact, a, b, c).astype(np.float64))
+        # The product is exact, and Knuth's two-sum recovers what the sum drops.
+        product = a * b
+        total = product + c
+        part = total - product
+        return e.round(round_to_odd(total, (product - (total - part)) + (c - part)))
+
+    return fma
+
+
+def _to_double(number: Fraction | int) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def _bit_length(e: Element, bits: Array) -> Array:
+    if e.wide:
+        return _each(int.bit_length, bits)
+    for shift in range((e.width - 1).bit_length()):
+        bits = bits | bits >> (1 << shift)
+    return np.bitwise_count(bits)
+
+
+def _round_half_away(x: Array) -> Array:
+    whole = np.trunc(x)
+    return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+_SAME_TYPE: dict[str, Callable[[Element], Compute]] = {
+    "addi": _unsigned(np.add),
+    "subi": _unsigned(np.subtract),
+    "muli": _unsigned(np.multiply),
+    "mului_high": _high_product(signed=False),
+    "mulsi_high": _high_product(signed=True),
+    "divui": _unsigned(_divide(np.floor_divide)),
+    "ceildivui": _unsigned(_divide(_ceiling)),
+    "remui": _unsigned(_divide(np.remainder)),
+    "divsi": _signed(_divide(_truncated)),
+    "floordivsi": _signed(_divide(np.floor_divide)),
+    "ceildivsi": _signed(_divide(_ceiling)),
+    "remsi": _signed(_divide(lambda a, b: a - b * _truncated(a, b))),
+    "andi": lambda e: np.bitwise_and,
+    "ori": lambda e: np.bitwise_or,
+    "xori": lambda e: np.bitwise_xor,
+    "minui": lambda e: np.minimum,
+    "maxui": lambda e: np.maximum,
+    "minsi": _signed(np.minimum),
+    "maxsi": _signed(np.maximum),
+    "shli": _shift(np.left_shift),
+    "shrui": _shift(np.right_shift),
+    "shrsi": _shift(np.right_shift, signed=True),
+    "absi": _signed(np.abs),
+    "ctpop": _unsigned(np.bitwise_count),
+    "ctlz": lambda e: lambda a: e.wrap(e.width - _bit_length(e, a)),
+    "cttz": lambda e: lambda a: e.wrap(np.bitwise_count(e.wrap(~a & a - 1))),
+    "select": lambda e: np.where,
+    "addf": _native(np.add),
+    "subf": _native(np.subtract),
+    "mulf": _native(np.multiply),
+    "divf": _native(np.divide),
+    "remf": _double(np.fmod),
+    "minimumf": _extreme(greatest=False, skips_nan=False),
+    "maximumf": _extreme(greatest=True, skips_nan=False),
+    "minnumf": _extreme(greatest=False, skips_nan=True),
+    "maxnumf": _extreme(greatest=True, skips_nan=True),
+    "negf": lambda e: lambda a: a ^ e.sign,
+    "absf": lambda e: lambda a: a & e.sign - 1,
+    "copysign": lambda e: lambda a, b: a & e.sign - 1 | b & e.sign,
+    "fma": _fma,
+    "rsqrt": _double(lambda x: 1 / np.sqrt(x)),
+    "erf": _double(lambda x: _each(math.erf, x)),
+    "round": _double(_round_half_away),
+    "roundeven": _double(np.rint),
+    "powf": _double(np.power),
+    **{
+        name: _double(getattr(np, name))
+        for name in (
+            *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+            *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
+            *("asinh", "acosh", "atanh", "floor", "ceil", "trunc"),
+        )
+    },
+}
+
+
+def _integer_to_float(integers: Array, result: Element) -> Array:
+    def nearest(number: int) -> float:
+        dropped = abs(number).bit_length() - 53
+        if dropped > 0 and result.width < 64 and number % (1 << dropped):
+            number = (number >> dropped | 1) << dropped  # Round to odd.
+        return _to_double(number)
+
+    exact = integers.dtype != object and abs(integers.astype(np.float64)).max() < 2**53
+    return result.round((integers if exact else _each(nearest, integers)).astype(np.float64))
+
+
+def _float_to_integer(source: Element, result: Element) -> Compute:
+    def convert(bits: Array) -> Array:
+        x = np.nan_to_num(source.doubles(bits), posinf=0, neginf=0)
+        return result.wrap(x.astype(np.int64) if result.width < 64 else _each(int, x))
+
+    return convert
+
+
+_CASTS: dict[str, Callable[[Element, Element], Compute]] = {
+    "bitcast": lambda s, r: lambda a: a,
+    "trunci": lambda s, r: r.wrap,
+    "extui": lambda s, r: r.wrap,
+    "extsi": lambda s, r: lambda a: r.wrap(s.signed(a)),
+    "extf": lambda s, r: lambda a: r.round(s.doubles(a)),
+    "truncf": lambda s, r: lambda a: r.round(s.doubles(a)),
+    "uitofp": lambda s, r: lambda a: _integer_to_float(a, r),
+    "sitofp": lambda s, r: lambda a: _integer_to_float(s.signed(a), r),
+    "fptoui": _float_to_integer,
+    "fptosi": _float_to_integer,
+    "isnan": lambda s, r: lambda a: r.wrap(s.is_nan(a)),
+    "isinf": lambda s, r: lambda a: r.wrap(a & s.sign - 1 == s.infinity),
+    "isfinite": lambda s, r: lambda a: r.wrap(a & s.sign - 1 < s.infinity),
+    "fpowi": lambda s, r: lambda a, n: r.round(s.doubles(a) ** n.view(f"i{n.itemsize}")),
+}
+NAMES = frozenset((*_SAME_TYPE, *_CASTS, "cmpi", "cmpf"))
+
+_ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
+PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+
+
+def _compare_integers(e: Element, predicate: int) -> Compute:
+    compare: Any = (operator.eq, operator.ne, *_ORDERS, *_ORDERS)[predicate]
+    if PREDICATES[predicate].startswith("s"):
+        return lambda a, b: compare(e.signed(a), e.signed(b)).view(np.uint8)
+    return lambda a, b: compare(a, b).view(np.uint8)
+
+
+def _compare_floats(e: Element, predicate: int) -> Compute:
+    ordered = ("=", ">", ">=", "<", "<=", "<>")
+    accepted = ("", *ordered, "<=>", *(f"{outcomes}?" for outcomes in ordered), "?", "<=>?")
+    table = np.array([outcome in accepted[predicate] for outcome in "?<=>"], np.uint8)
+
+    def compare(a: Array, b: Array) -> Array:
+        x, y = e.doubles(a), e.doubles(b)
+        return table[(x < y) + 2 * (x == y) + 3 * (x > y)]
+
+    return compare
+
+
+def _poison(
+    name: str, source: Element, result: Element, compute: Compute, flags: frozenset[str]
+) -> tuple[Compute, str] | None:
+    def out_of_range(bits: Array) -> Array:
+        x = np.trunc(source.doubles(bits))
+        end = _to_double(result.sign if name == "fptosi" else result.ones + 1)
+        return ~((x >= (-end if name == "fptosi" else 0)) & (x < end))
+
+    def shifts_too_far(_: Array, amount: Array) -> Array:
+        return amount >= source.width
+
+    def overflows(*bits: Array) -> Array:
+        double = integer(2 * source.width)
+        wide = function("bitcast" if name == "trunci" else name, (double,), double).compute
+        lost = shifts_too_far(*bits) if name == "shli" else np.False_
+        for flag in flags:
+            extend = "extsi" if flag == "nsw" else "extui"
+            before, after = (function(extend, (e,), double).compute for e in (source, result))
+            lost = lost | (wide(*map(before, bits)) != after(compute(*bits)))
+        return np.asarray(lost)
+
+    if flags:
+        return overflows, f"thread {{thread}} overflows despite {' and '.join(sorted(flags))}"
+    if name in ("shli", "shrui", "shrsi"):
+        return shifts_too_far, f"thread {{thread}} shifts by {source.width} bits or more"
+    if name in ("fptosi", "fptoui"):
+        return out_of_range, f"thread {{thread}} converts a value that {result.name} cannot hold"
+    return None
+
+
+def _trap(name: str, e: Element) -> tuple[Compute, str] | None:
+    def by_zero(_: Array, b: Array) -> Array:
+        return b == 0
+
+    def by_zero_or_overflow(a: Array, b: Array) -> Array:
+        return (b == 0) | (a == e.sign) & (b == e.ones)
+
+    if name in ("divui", "ceildivui", "remui", "remsi"):
+        return by_zero, "divides by zero"
+    if name in ("divsi", "floordivsi", "ceildivsi"):
+        return by_zero_or_overflow, "divides by zero, or the least integer by -1"
+    return None

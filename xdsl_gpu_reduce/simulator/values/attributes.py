@@ -1,0 +1,54 @@
+"""Reads an op's properties by the names that they have in MLIR 22's generic form."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import (
+    DenseIntOrFPElementsAttr,
+    FloatAttr,
+    IntegerAttr,
+    UnitAttr,
+)
+from xdsl.ir import Attribute, Operation
+from xdsl.utils.hints import isa
+
+from xdsl_gpu_reduce.simulator.values.elements import Array, Element, Unsupported
+
+
+def number(op: Operation, name: str, default: int = 0) -> int:
+    attribute = op.get_attr_or_prop(name)
+    return attribute.value.data if isinstance(attribute, IntegerAttr) else default
+
+
+def flag(op: Operation, name: str) -> bool:
+    return isinstance(op.get_attr_or_prop(name), UnitAttr) or number(op, name) != 0
+
+
+def numbers(op: Operation, name: str) -> list[int]:
+    attribute: Any = op.get_attr_or_prop(name)
+    if hasattr(attribute, "get_values"):
+        return list(attribute.get_values())
+    return [item.value.data for item in attribute] if hasattr(attribute, "__iter__") else []
+
+
+def data(op: Operation, name: str) -> Any:
+    """What an enum, a string or an affine map holds; None if the op lacks it."""
+    return getattr(op.get_attr_or_prop(name), "data", None)
+
+
+def keyword(op: Operation, name: str) -> str:
+    return str(data(op, name))
+
+
+def constant_bits(attribute: Attribute | None, element: Element) -> Array:
+    """The scalars of a constant, in one dimension."""
+    if isinstance(attribute, IntegerAttr):
+        return np.array([attribute.value.data & element.ones], element.dtype)
+    if isinstance(attribute, FloatAttr):
+        with np.errstate(all="ignore"):
+            return np.array([attribute.value.data]).astype(element.floating).view(element.dtype)
+    if not isa(attribute, DenseIntOrFPElementsAttr):
+        raise Unsupported(f"has the value {attribute}, which the simulator does not support")
+    if element.floating is not None:
+        return np.frombuffer(attribute.data.data, element.dtype)
+    return element.wrap(np.array(attribute.get_values(), object))

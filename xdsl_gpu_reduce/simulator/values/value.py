@@ -1,0 +1,114 @@
+"""What an SSA value holds, in all threads at once.
+
+Arrays have three axes: block, thread, vector element. Either of the first two has length 1
+where the value does not vary along it, so that uniform work is done once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from xdsl_gpu_reduce.simulator.values.elements import Array, Element
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    bits: Array
+    undefined: Array | None = None
+    """Has a one for each bit that is undefined."""
+    cause: Array | None = None
+    """Why, as `Causes` encodes it; 0 in the elements that are defined."""
+    terms: Array | None = None
+    """Each element as a function of the inputs (see `terms`); 0 if they have no part in it."""
+
+    def rearranged(self, move: Callable[[Array], Array]) -> "Value":
+        """Moves elements about, with all that is known of them."""
+        if self.undefined is None and self.terms is None:
+            return Value(move(self.bits))
+        parts = (self.undefined, self.cause, self.terms)
+        return Value(move(self.bits), *(None if part is None else move(part) for part in parts))
+
+    def of_threads(self, source: Array) -> "Value":
+        return self.rearranged(lambda array: take_threads(array, source))
+
+    def with_undefined(self, undefined: Array, cause: Array) -> "Value":
+        if not np.count_nonzero(undefined):
+            return Value(self.bits, terms=self.terms)
+        return Value(self.bits, undefined, np.where(undefined, cause, 0), self.terms)
+
+
+def uniform(element: Element, number: int, length: int = 1) -> Value:
+    return Value(np.array([[[number & element.ones] * length]], element.dtype))
+
+
+def truth(condition: Array) -> Value:
+    return Value(condition.view(np.uint8))
+
+
+def choose(condition: Array, a: Value, b: Value) -> Value:
+    """`a` where the condition holds. Nothing of the operand that is passed over remains."""
+    result = Value(np.where(condition, a.bits, b.bits))
+    if a.terms is not None or b.terms is not None:
+        result.terms = np.where(condition, _or_zero(a.terms), _or_zero(b.terms))
+    if a.undefined is not None or b.undefined is not None:
+        undefined = np.where(condition, _or_zero(a.undefined), _or_zero(b.undefined))
+        if np.count_nonzero(undefined):
+            result.undefined = undefined
+            result.cause = np.where(condition, _or_zero(a.cause), _or_zero(b.cause))
+    return result
+
+
+def _or_zero(part: Array | None) -> Array | int:
+    return 0 if part is None else part
+
+
+def worst_cause(values: Sequence[Value]) -> Array:
+    return reduce(np.maximum, (value.cause for value in values if value.cause is not None))
+
+
+def concatenate(values: Sequence[Value]) -> Value:
+    """Joins scalars and vectors into one vector."""
+
+    def join(parts: Sequence[Array | None]) -> Array | None:
+        present = [part for part in parts if part is not None]
+        if not present:
+            return None
+        blocks, threads = (max(part.shape[axis] for part in present) for axis in (0, 1))
+        length = sum(value.bits.shape[2] for value in values)
+        joined, start = np.zeros((blocks, threads, length), present[0].dtype), 0
+        for value, part in zip(values, parts, strict=True):
+            end = start + value.bits.shape[2]
+            joined[:, :, start:end], start = _or_zero(part), end
+        return joined
+
+    bits, *rest = map(join, zip(*((v.bits, v.undefined, v.cause, v.terms) for v in values)))  # noqa: B905
+    assert bits is not None
+    return Value(bits, *rest)
+
+
+def masked(array: Array, where: Array) -> Array:
+    """The chosen elements, in one dimension."""
+    return (array if array.shape == where.shape else np.broadcast_to(array, where.shape))[where]
+
+
+def take_threads(array: Array, source: Array) -> Array:
+    """Each thread gets what the thread `source` of its block has."""
+    if array.shape[1] == 1:
+        return array
+    if source.shape[0] == 1:
+        return array.take(source.ravel(), axis=1)
+    return array[np.arange(len(array))[:, None], source[:, :, 0]]
+
+
+def regroup(bits: Array, source: Element, result: Element) -> Array:
+    """The same bits along the last axis, little-endian, as elements of another width."""
+    if all(e.width == 8 * e.size and not e.wide for e in (source, result)):
+        return np.ascontiguousarray(bits).view(result.dtype)
+    step = int(np.gcd(source.width, result.width))
+    pieces = bits[..., None] >> np.arange(0, source.width, step).astype(source.dtype)
+    pieces = result.wrap(pieces & (1 << step) - 1)
+    pieces = pieces.reshape(*bits.shape[:-1], -1, result.width // step)
+    shifts = np.arange(0, result.width, step).astype(result.dtype)
+    return np.bitwise_or.reduce(pieces << shifts, axis=-1)
