@@ -8,9 +8,7 @@ from xdsl.parser import Parser
 from xdsl.passes import PassPipeline
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from xdsl_gpu_reduce import simulator
-from xdsl_gpu_reduce.overlay import register
-from xdsl_gpu_reduce.passes import LowerGpuAllReducePass, LowerGpuSubgroupReducePass
+from xdsl_gpu_reduce import LowerGpuAllReducePass, LowerGpuSubgroupReducePass, launch, register
 
 CHIP = "gfx942"
 
@@ -29,7 +27,7 @@ print("barriers:", sum(op.name.endswith("barrier") for op in module.walk()))
 
 rows = np.random.default_rng(0).normal(size=(8, 1000)).astype(np.float32)
 result = np.empty_like(rows)
-simulator.launch(module, "softmax", [rows, result], grid=(8, 1, 1), block=(256, 1, 1), chip=CHIP)
+launch(module, "softmax", [rows, result], grid=(8, 1, 1), block=(256, 1, 1), chip=CHIP)
 
 expected = np.exp(rows) / np.exp(rows).sum(axis=1, keepdims=True)
 print("agrees with NumPy:", np.allclose(result, expected, rtol=1e-5, atol=0))

@@ -1,11 +1,16 @@
-"""Holds the rules on which part of the package may use which."""
+"""Holds the rules on the package's layout, and on which part may use which."""
 
 import ast
-from collections import defaultdict
-from graphlib import TopologicalSorter
+import re
+from collections import Counter, defaultdict
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from pathlib import Path
 
 import pytest
+import xdsl
+
+from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP
 
 PACKAGE = "xdsl_gpu_reduce"
 ROOT = Path(__file__).parents[1] / PACKAGE
@@ -13,6 +18,7 @@ SOURCES = {
     path.relative_to(ROOT): ast.parse(path.read_text(encoding="utf-8"))
     for path in ROOT.rglob("*.py")
 }
+MAX_FILES = 16
 
 
 def part_of(path):
@@ -82,3 +88,109 @@ def patches(tree):
 
 def test_only_the_overlay_patches_xdsl():
     assert {part_of(path) for path, tree in SOURCES.items() if any(patches(tree))} == {"overlay"}
+
+
+def nodes(kind, outside=()):
+    """Each node of that kind with its file, in all but the parts named."""
+    for path, tree in SOURCES.items():
+        if part_of(path) not in outside:
+            yield from ((path, node) for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def test_only_the_overlay_changes_the_process():
+    settings = {"sys.excepthook", "sys.setrecursionlimit", "gc.set_threshold", "gc.disable"}
+    uses = {path for path, node in nodes(ast.Attribute) if ast.unparse(node) in settings}
+    assert set(map(part_of, uses)) == {"overlay"}
+
+
+def private_names_of_xdsl():
+    definition = re.compile(r"(?:^ *|def |class |self\.)(_[a-zA-Z]\w*) *[:=(]", re.MULTILINE)
+    root = Path(xdsl.__path__[0])
+    core = [root.glob(pattern) for pattern in ("*.py", "ir/**/*.py", "irdl/*.py", "parser/*.py")]
+    return {name for path in chain(*core) for name in definition.findall(path.read_text("utf-8"))}
+
+
+def test_only_the_overlay_uses_private_names_of_xdsl():
+    theirs = private_names_of_xdsl()
+    assert {"_current_token", "_get_op_by_name", "_loaded_ops"} <= theirs
+    outside = ["overlay"]
+    ours = {node.name for _, node in nodes(ast.FunctionDef, outside) if not node.col_offset}
+    ours |= {node.attr for _, node in nodes(ast.Attribute, outside) if type(node.ctx) is ast.Store}
+    uses = [
+        f"{path}:{node.lineno}: {node.attr}"
+        for path, node in nodes(ast.Attribute, outside)
+        if node.attr in theirs - ours and not defines_method(SOURCES[path], node.attr)
+    ]
+    uses += [
+        f"{path}: {name}"
+        for path, tree in SOURCES.items()
+        for name, _ in imports(tree)
+        if part_of(path) != "overlay" and re.match(r"xdsl(\.\w+)*\._", name)
+    ]
+    assert not uses
+
+
+def defines_method(tree, name):
+    return any(isinstance(node, ast.FunctionDef) and node.name == name for node in ast.walk(tree))
+
+
+def test_no_folder_is_crowded():
+    files = [*ROOT.rglob("*.*"), *(Path(__file__).parent / "unit").rglob("*.*")]
+    counts = Counter(
+        path.parent for path in files if not {"__pycache__", "dialects"} & set(path.parts[-3:])
+    )
+    assert not {folder: count for folder, count in counts.items() if count > MAX_FILES}
+
+
+def file_of(name):
+    """The file that defines a dotted name of this package."""
+    parts = name.split(".")[1:]
+    while parts and Path(*parts).with_suffix(".py") not in SOURCES:
+        if Path(*parts, "__init__.py") in SOURCES:
+            return Path(*parts, "__init__.py")
+        parts.pop()
+    return Path(*parts).with_suffix(".py") if parts else Path("__init__.py")
+
+
+def test_no_circle_of_imports_between_the_modules_and_folders_of_any_folder():
+    uses = defaultdict(set)
+    for path, tree in SOURCES.items():
+        for used in {file_of(name) for name, _ in imports(tree) if name.startswith(PACKAGE)}:
+            # The import counts between the two entries of the deepest folder that holds both.
+            depth = len(set(path.parents) & set(used.parents))
+            if used != path:
+                uses[Path(*path.parts[:depth])].add(Path(*used.parts[:depth]))
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError as error:
+        pytest.fail(" is imported by ".join(map(str, error.args[1])))
+
+
+def strings(outside):
+    """The string constants that are no docstrings."""
+    docstrings = {node.value for _, node in nodes(ast.Expr)}
+    for path, node in nodes(ast.Constant, outside):
+        if isinstance(node.value, str) and node not in docstrings:
+            yield path, node.value
+
+
+def test_no_message_of_the_library_names_a_flag():
+    flags = {text for path, text in strings(()) if part_of(path) == "cli" and text[:2] == "--"}
+    assert "--chip" in flags
+    # A flag that ends in a dash is the start of an f-string. `--x=1` is for another program.
+    pattern = "|".join(flag if flag[-1] == "-" else rf"{flag}(?![\w=-])" for flag in flags - {"--"})
+    named = [(path, text) for path, text in strings(["cli"]) if re.search(pattern, text)]
+    assert not [(path, text) for path, text in named if text not in flags]
+
+
+def test_the_default_chip_is_defined_once():
+    assert not [path for path, text in strings(["targets"]) if text == DEFAULT_CHIP.name]
+    names = [node for _, node in nodes(ast.Name) if node.id == "DEFAULT_CHIP"]
+    assert sum(isinstance(node.ctx, ast.Store) for node in names) == 1
+
+
+def test_no_class_name_means_two_things():
+    homes = defaultdict(list)
+    for path, node in nodes(ast.ClassDef, ["dialects"]):
+        homes[node.name.lstrip("_")].append(str(path))
+    assert not {name: paths for name, paths in homes.items() if len(paths) > 1}

@@ -1,40 +1,22 @@
 """The `xdsl.universe` entry point: names and factories only, as every `xdsl-opt` run imports it."""
 
-import sys
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from types import TracebackType
 
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
 from xdsl_gpu_reduce.overlay import install
+from xdsl_gpu_reduce.overlay.process import print_refusals_plainly
 
 
 def _pass(class_name: str) -> Callable[[], type[ModulePass]]:
     def load() -> type[ModulePass]:
-        _print_refusals_plainly()
+        print_refusals_plainly()
         return getattr(import_module("xdsl_gpu_reduce.passes"), class_name)
 
     return load
-
-
-@cache
-def _print_refusals_plainly() -> None:
-    """`xdsl-opt` catches nothing that a pass raises, and a refusal needs no traceback."""
-    from xdsl_gpu_reduce.errors import Refusal
-
-    previous = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if isinstance(error, Refusal):
-            print(error, file=sys.stderr)
-        else:
-            previous(kind, error, trace)
-
-    sys.excepthook = hook
 
 
 UNIVERSE = Universe(

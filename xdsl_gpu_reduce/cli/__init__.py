@@ -5,7 +5,6 @@ A command is a module whose docstring is its help, with `add_arguments(parser)` 
 """
 
 import argparse
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -13,13 +12,13 @@ from importlib import import_module
 
 from xdsl_gpu_reduce.cli.common import Status, with_flags
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.overlay.process import collect_garbage_rarely
 
 COMMANDS = ("run", "check", "draw", "compile")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # IR is a great many objects that live on, so frequent collections find nothing.
-    gc.set_threshold(200_000)
+    collect_garbage_rarely()
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         status = args.run(args)

@@ -6,7 +6,12 @@ Runs both in the simulator on made-up inputs, and tracks which inputs reach each
 import argparse
 
 from xdsl_gpu_reduce.cli.common import Status, add_common_arguments, block_shape, write_output
-from xdsl_gpu_reduce.cli.simulation import add_kernel_arguments, limits, progress_bar, read_pair
+from xdsl_gpu_reduce.cli.simulation import (
+    add_kernel_arguments,
+    kernel_options,
+    progress_bar,
+    read_pair,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,20 +40,9 @@ def _blocks(text: str) -> list[tuple[int, int, int]]:
 def run(args: argparse.Namespace) -> Status:
     from xdsl_gpu_reduce.checking import Verdict, check
 
-    module, lowered = read_pair(args)
+    modules = read_pair(args)
     with progress_bar("sizes") as progress:
-        report = check(
-            module,
-            lowered,
-            kernel=args.kernel,
-            chip=args.chip,
-            subgroup_size=args.subgroup_size,
-            blocks=args.block,
-            grid=args.grid,
-            args=dict(args.arg),
-            limits=limits(args),
-            progress=progress,
-        )
+        report = check(*modules, blocks=args.block, progress=progress, **kernel_options(args))
     write_output(args.output, f"{report}\n")
     statuses = {Verdict.RIGHT: Status.FINE, Verdict.WRONG: Status.WRONG}
     return statuses.get(report.verdict, Status.NO_VERDICT)

@@ -9,7 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
+from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP, MAX_BLOCK_SIZE, Chip
 
 
 class Status(IntEnum):
@@ -20,15 +20,14 @@ class Status(IntEnum):
     """Bad input, a limit, or an undecided check."""
 
 
-def add_common_arguments(parser: argparse.ArgumentParser, default_chip: str = "sm_80") -> None:
+def add_common_arguments(parser: argparse.ArgumentParser, chip: Chip = DEFAULT_CHIP) -> None:
     """Adds `file`, `output`, `chip` and `subgroup_size`."""
     parser.add_argument("file", metavar="FILE", help="an MLIR file, or - for standard input")
     parser.add_argument(
         "-o", dest="output", metavar="OUT", default="-", help="write here, not to standard output"
     )
-    parser.add_argument(
-        "--chip", help=f"sm_90, gfx942, ... (default: the module's target, else {default_chip})"
-    )
+    default = f"the module's target, else {chip.name}"
+    parser.add_argument("--chip", help=f"sm_90, gfx942, ... (default: {default})")
     parser.add_argument(
         "--subgroup-size", type=positive, metavar="N", help="lanes (default: the chip's)"
     )

@@ -7,7 +7,7 @@ import argparse
 import sys
 
 from xdsl_gpu_reduce.cli.common import Status, add_common_arguments, block_shape, write_output
-from xdsl_gpu_reduce.cli.simulation import add_kernel_arguments, limits, read_pair
+from xdsl_gpu_reduce.cli.simulation import add_kernel_arguments, kernel_options, read_pair
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,20 +31,9 @@ def run(args: argparse.Namespace) -> Status:
     from xdsl_gpu_reduce.drawing import draw
     from xdsl_gpu_reduce.simulator import Fault
 
-    module, lowered = read_pair(args)
+    modules = read_pair(args)
     try:
-        picture = draw(
-            module,
-            lowered,
-            kernel=args.kernel,
-            chip=args.chip,
-            subgroup_size=args.subgroup_size,
-            block=args.block,
-            grid=args.grid,
-            subgroup=args.subgroup,
-            args=dict(args.arg),
-            limits=limits(args),
-        )
+        picture = draw(*modules, block=args.block, subgroup=args.subgroup, **kernel_options(args))
         if picture.fault and not args.until_fault:
             raise picture.fault
     except Fault as fault:

@@ -58,6 +58,12 @@ def add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
     add_limits(parser)
 
 
+def kernel_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that `check` and `draw` share."""
+    options = {name: getattr(args, name) for name in ("kernel", "chip", "subgroup_size", "grid")}
+    return options | {"args": dict(args.arg), "limits": limits(args)}
+
+
 def _argument(text: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
     if re.fullmatch(r"\d+(x\d+)+", value):

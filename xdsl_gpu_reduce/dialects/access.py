@@ -2,13 +2,7 @@
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import (
-    I64,
-    BoolAttr,
-    IntegerAttr,
-    MemRefType,
-    i64,
-)
+from xdsl.dialects.builtin import I64, BoolAttr, IntegerAttr, MemRefType, i64
 from xdsl.ir import Attribute
 from xdsl.irdl import ParsePropInAttrDict, opt_prop_def
 from xdsl.utils.exceptions import VerifyException

@@ -1,6 +1,7 @@
 """Custom syntax for `affine.if`, and `affine.max`."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Self
 
 from xdsl.dialects import affine as stock
@@ -21,9 +22,10 @@ from xdsl.utils.exceptions import VerifyException
 
 from xdsl_gpu_reduce.dialects.extension import Extension, adds_syntax, dialect_of
 from xdsl_gpu_reduce.dialects.syntax import (
+    Value,
     parse_arrow_types,
     parse_branches,
-    parse_operands,
+    parse_dims_and_symbols,
     print_arrow_types,
     print_attr_dict,
     print_parts,
@@ -31,12 +33,8 @@ from xdsl_gpu_reduce.dialects.syntax import (
 )
 
 
-def _parse_dims_and_symbols(parser: Parser) -> list[SSAValue]:
-    dims = parse_operands(parser, parser.Delimiter.PAREN, IndexType())
-    symbols = parser.parse_optional_comma_separated_list(
-        parser.Delimiter.SQUARE, lambda: parser.parse_operand(IndexType())
-    )
-    return [*dims, *(symbols or ())]
+def _parse_applied(parser: Parser) -> list[SSAValue]:
+    return [*chain(*parse_dims_and_symbols(parser))]
 
 
 def _print_applied(
@@ -63,7 +61,7 @@ class IfOp(Extension, stock.IfOp):
     def parse(cls, parser: Parser) -> Self:
         return cls.create(
             properties={"condition": parser.parse_attribute()},
-            operands=_parse_dims_and_symbols(parser),
+            operands=_parse_applied(parser),
             result_types=parse_arrow_types(parser),
             regions=parse_branches(parser, stock.YieldOp.get),
             attributes=parser.parse_optional_attr_dict(),
@@ -91,7 +89,7 @@ class MaxOp(IRDLOperation):
 
     traits = traits_def(Pure())
 
-    def __init__(self, arguments: Sequence[SSAValue | Operation], map: Attribute) -> None:
+    def __init__(self, arguments: Sequence[Value], map: Attribute) -> None:
         super().__init__(operands=[arguments], result_types=[IndexType()], properties={"map": map})
 
     def verify_(self) -> None:
@@ -100,7 +98,7 @@ class MaxOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         map = parser.parse_attribute()
-        op = cls(_parse_dims_and_symbols(parser), map)
+        op = cls(_parse_applied(parser), map)
         return with_attr_dict(op, parser.parse_optional_attr_dict())
 
     def print(self, printer: Printer) -> None:

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import (
     i32,
 )
 from xdsl.dialects.utils import EnumAttribute
-from xdsl.ir import Attribute, Operation, SpacedOpaqueSyntaxAttribute, SSAValue
+from xdsl.ir import Attribute, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     AnyAttr,
     AnyOf,
@@ -35,7 +35,13 @@ from xdsl.utils.hints import isa
 from xdsl.utils.str_enum import StrEnum
 
 from xdsl_gpu_reduce.dialects.extension import dialect_of
-from xdsl_gpu_reduce.dialects.syntax import print_attr_dict, print_parts, with_attr_dict
+from xdsl_gpu_reduce.dialects.syntax import (
+    Value,
+    parse_tail,
+    print_parts,
+    print_tail,
+    with_attr_dict,
+)
 from xdsl_gpu_reduce.dialects.types import verify_scalar, verify_scalar_or_vector
 
 _FALSE = BoolAttr.from_bool(False)
@@ -81,8 +87,8 @@ class DPPOp(IRDLOperation):
 
     def __init__(
         self,
-        old: SSAValue | Operation,
-        src: SSAValue | Operation,
+        old: Value,
+        src: Value,
         kind: DPPPerm,
         argument: int | Sequence[int] | None = None,
         row_mask: int = 0xF,
@@ -142,8 +148,7 @@ class DPPOp(IRDLOperation):
         if parser.parse_optional_punctuation("("):
             attributes["permArgument"] = parser.parse_attribute()
             parser.parse_punctuation(")")
-        attributes |= parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        attributes |= parse_tail(parser)
         type = parser.parse_type()
         old, src = (parser.resolve_operand(operand, type) for operand in operands)
         return with_attr_dict(cls(old, src, kind), attributes)
@@ -152,8 +157,7 @@ class DPPOp(IRDLOperation):
         print_parts(printer, " ", self.old, " ", self.src, f" {self.kind.data}")
         if "permArgument" in self.properties:
             print_parts(printer, "(", self.properties["permArgument"], ")")
-        print_attr_dict(printer, self, ("kind", "permArgument"))
-        print_parts(printer, " : ", self.result.type)
+        print_tail(printer, self, self.result.type, "kind", "permArgument")
 
 
 class _MoveOp(IRDLOperation):
@@ -162,7 +166,7 @@ class _MoveOp(IRDLOperation):
     src = operand_def(T)
     result = result_def(T)
 
-    def __init__(self, src: SSAValue | Operation, **properties: Attribute) -> None:
+    def __init__(self, src: Value, **properties: Attribute) -> None:
         super().__init__(
             operands=[src], result_types=[SSAValue.get(src).type], properties=properties
         )
@@ -183,9 +187,7 @@ class SwizzleBitModeOp(_MoveOp):
 
     assembly_format = "$src $and_mask $or_mask $xor_mask attr-dict `:` type($result)"
 
-    def __init__(
-        self, src: SSAValue | Operation, and_mask: int, or_mask: int, xor_mask: int
-    ) -> None:
+    def __init__(self, src: Value, and_mask: int, or_mask: int, xor_mask: int) -> None:
         super().__init__(
             src,
             and_mask=IntegerAttr(and_mask, i32),
@@ -210,7 +212,7 @@ class PermlaneSwapOp(_MoveOp):
 
     def __init__(
         self,
-        src: SSAValue | Operation,
+        src: Value,
         row_length: int,
         fetch_inactive: bool = False,
         bound_ctrl: bool = False,
@@ -235,9 +237,6 @@ class LDSBarrierOp(IRDLOperation):
     name = "amdgpu.lds_barrier"
 
     assembly_format = "attr-dict"
-
-    def __init__(self) -> None:
-        super().__init__()
 
 
 DIALECT = dialect_of("amdgpu", globals())

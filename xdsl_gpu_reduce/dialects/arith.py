@@ -18,7 +18,6 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     AnyAttr,
-    IRDLOperation,
     VarConstraint,
     irdl_op_definition,
     operand_def,
@@ -35,9 +34,17 @@ from xdsl.utils.hints import isa
 from xdsl.utils.type import get_element_type_or_self
 
 from xdsl_gpu_reduce.dialects.extension import Extension, dialect_of, redefines
-from xdsl_gpu_reduce.dialects.syntax import print_attr_dict, print_parts, with_attr_dict
+from xdsl_gpu_reduce.dialects.syntax import (
+    ConversionOp,
+    Value,
+    parse_names,
+    parse_tail,
+    print_attr_dict,
+    print_parts,
+    print_tail,
+    with_attr_dict,
+)
 
-_Value = SSAValue | Operation
 _INTEGERS = container_of(IntegerType)
 _FLOATS = stock.floatingPointLike
 NO_FASTMATH = stock.FastMathFlagsAttr("none")
@@ -66,13 +73,8 @@ class _ElementwiseOp(Extension):
         return is_shaped or super().exceeds_stock(op)
 
 
-class CastOp(IRDLOperation):
-    traits = traits_def(Pure())
-
+class CastOp(ConversionOp):
     assembly_format = "$input attr-dict `:` type($input) `to` type($result)"
-
-    def __init__(self, value: _Value, target_type: Attribute) -> None:
-        super().__init__(operands=[value], result_types=[target_type])
 
     def verify_(self) -> None:
         source, target = self.operands[0].type, self.results[0].type
@@ -205,7 +207,7 @@ class _CompareOp(_ElementwiseOp):
 
     traits = traits_def(Pure())
 
-    def __init__(self, lhs: _Value, rhs: _Value, predicate: int | str) -> None:
+    def __init__(self, lhs: Value, rhs: Value, predicate: int | str) -> None:
         number = self.PREDICATES.index(predicate) if isinstance(predicate, str) else predicate
         super().__init__(
             operands=[lhs, rhs],
@@ -225,15 +227,12 @@ class _CompareOp(_ElementwiseOp):
         if predicate not in cls.PREDICATES:
             parser.raise_error(f"Unknown comparison mnemonic: {predicate}", start)
         parser.parse_punctuation(",")
-        lhs = parser.parse_unresolved_operand()
-        parser.parse_punctuation(",")
-        rhs = parser.parse_unresolved_operand()
+        lhs, rhs = parse_names(parser, 2)
         attributes: dict[str, Attribute] = {}
         if cls.name == "arith.cmpf" and parser.parse_optional_keyword("fastmath"):
             flags = stock.FastMathFlagsAttr.parse_parameter(parser)
             attributes["fastmath"] = stock.FastMathFlagsAttr(flags)
-        attributes |= parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        attributes |= parse_tail(parser)
         type = parser.parse_type()
         op = cls(parser.resolve_operand(lhs, type), parser.resolve_operand(rhs, type), predicate)
         return with_attr_dict(op, attributes)
@@ -244,8 +243,7 @@ class _CompareOp(_ElementwiseOp):
         if isinstance(flags, stock.FastMathFlagsAttr) and flags != NO_FASTMATH:
             printer.print_string(" fastmath")
             flags.print_parameter(printer)
-        print_attr_dict(printer, self, ("predicate", "fastmath"))
-        print_parts(printer, " : ", self.operands[0].type)
+        print_tail(printer, self, self.operands[0].type, "predicate", "fastmath")
 
 
 @redefines(stock.CmpiOp)
@@ -278,7 +276,7 @@ class SelectOp(_ElementwiseOp):
 
     traits = traits_def(Pure())
 
-    def __init__(self, cond: _Value, if_true: _Value, if_false: _Value) -> None:
+    def __init__(self, cond: Value, if_true: Value, if_false: Value) -> None:
         super().__init__(
             operands=[cond, if_true, if_false], result_types=[SSAValue.get(if_true).type]
         )
@@ -290,12 +288,9 @@ class SelectOp(_ElementwiseOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         start, bare = parser.pos, parser.Delimiter.NONE
-        operands = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        operands = parse_names(parser, 3)
+        attributes = parse_tail(parser)
         *condition, type = parser.parse_comma_separated_list(bare, parser.parse_type)
-        if len(operands) != 3:
-            parser.raise_error("expected 3 operands", start)
         values = parser.resolve_operands(operands, [*(condition or [i1]), type, type], start)
         return with_attr_dict(cls(*values), attributes)
 

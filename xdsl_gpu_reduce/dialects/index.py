@@ -4,7 +4,7 @@ from enum import auto
 
 from xdsl.dialects.builtin import BoolAttr, IndexType, IntegerAttr, IntegerType, i1
 from xdsl.dialects.utils import EnumAttribute
-from xdsl.ir import Attribute, Operation, SpacedOpaqueSyntaxAttribute, SSAValue
+from xdsl.ir import SpacedOpaqueSyntaxAttribute
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -19,8 +19,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from xdsl_gpu_reduce.dialects.extension import dialect_of
-
-_Value = SSAValue | Operation
+from xdsl_gpu_reduce.dialects.syntax import ConversionOp, Value
 
 
 class BinaryOp(IRDLOperation):
@@ -33,7 +32,7 @@ class BinaryOp(IRDLOperation):
 
     assembly_format = "$lhs `,` $rhs attr-dict"
 
-    def __init__(self, lhs: _Value, rhs: _Value) -> None:
+    def __init__(self, lhs: Value, rhs: Value) -> None:
         super().__init__(operands=[lhs, rhs], result_types=[IndexType()])
 
 
@@ -48,16 +47,9 @@ BINARY_OPS: dict[str, type[BinaryOp]] = {
 }
 
 
-class CastOp(IRDLOperation):
+class CastOp(ConversionOp):
     input = operand_def(IntegerType | IndexType)
     result = result_def(IntegerType | IndexType)
-
-    traits = traits_def(Pure())
-
-    assembly_format = "$input attr-dict `:` type($input) `to` type($result)"
-
-    def __init__(self, value: _Value, type: Attribute) -> None:
-        super().__init__(operands=[value], result_types=[type])
 
     def verify_(self) -> None:
         if (self.input.type == IndexType()) == (self.result.type == IndexType()):
@@ -105,7 +97,7 @@ class CmpOp(IRDLOperation):
 
     assembly_format = "$pred `(` $lhs `,` $rhs `)` attr-dict"
 
-    def __init__(self, predicate: Predicate, lhs: _Value, rhs: _Value) -> None:
+    def __init__(self, predicate: Predicate, lhs: Value, rhs: Value) -> None:
         super().__init__(
             operands=[lhs, rhs],
             result_types=[i1],

@@ -37,14 +37,16 @@ from xdsl.utils.type import have_compatible_shape
 from xdsl_gpu_reduce.dialects.access import AccessOp, aligned_to, verify_alignment, verify_copy
 from xdsl_gpu_reduce.dialects.extension import Extension, adds_syntax, dialect_of, redefines
 from xdsl_gpu_reduce.dialects.syntax import (
+    Value,
     flag,
+    parse_names,
     parse_operands,
+    parse_tail,
     print_attr_dict,
     print_parts,
     with_attr_dict,
 )
 
-_Value = SSAValue | Operation
 _ELEMENT = VarConstraint("T", AnyAttr())
 _CAST = "$source attr-dict `:` type($source) `to` type($dest)"
 
@@ -60,7 +62,7 @@ class LoadOp(AccessOp):
     assembly_format = stock.LoadOp.assembly_format
 
     def __init__(
-        self, memref: _Value, indices: Sequence[_Value], alignment: int | None = None
+        self, memref: Value, indices: Sequence[Value], alignment: int | None = None
     ) -> None:
         element = SSAValue.get(memref, type=MemRefType).type.element_type
         super().__init__(
@@ -82,7 +84,7 @@ class StoreOp(AccessOp):
     assembly_format = stock.StoreOp.assembly_format
 
     def __init__(
-        self, value: _Value, memref: _Value, indices: Sequence[_Value], alignment: int | None = None
+        self, value: Value, memref: Value, indices: Sequence[Value], alignment: int | None = None
     ) -> None:
         super().__init__(operands=[value, memref, indices], properties=aligned_to(alignment))
 
@@ -144,18 +146,12 @@ class AtomicRMWOp(Extension, stock.AtomicRMWOp):
         kind = parser.parse_identifier_or_str_literal()
         if kind not in cls.KINDS:
             parser.raise_error(f"expected one of {', '.join(cls.KINDS)}", start)
-        value = parser.parse_unresolved_operand()
-        parser.parse_punctuation(",")
-        buffer = parser.parse_unresolved_operand()
+        names = parse_names(parser, 2)
         indices = parse_operands(parser, parser.Delimiter.SQUARE, IndexType())
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        attributes = parse_tail(parser)
         signature = parser.parse_function_type()
         return cls.create(
-            operands=[
-                *parser.resolve_operands([value, buffer], signature.inputs.data, start),
-                *indices,
-            ],
+            operands=[*parser.resolve_operands(names, signature.inputs.data, start), *indices],
             result_types=signature.outputs.data,
             properties={"kind": IntegerAttr(cls.KINDS.index(kind), i64)},
             attributes=attributes,

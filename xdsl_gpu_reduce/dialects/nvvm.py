@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import BoolAttr, UnitAttr, f32, i1, i32
 from xdsl.dialects.utils import EnumAttribute
-from xdsl.ir import Operation, SpacedOpaqueSyntaxAttribute, SSAValue
+from xdsl.ir import SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     AnyOf,
     IRDLOperation,
@@ -22,11 +22,10 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from xdsl_gpu_reduce.dialects.extension import dialect_of
-from xdsl_gpu_reduce.dialects.syntax import flag
+from xdsl_gpu_reduce.dialects.syntax import Value, flag
 from xdsl_gpu_reduce.dialects.target import GpuTargetAttr, target_defaults
 from xdsl_gpu_reduce.dialects.types import struct_of
 
-_Value = SSAValue | Operation
 _WORD = VarConstraint("T", AnyOf.get(i32, f32))
 
 
@@ -74,10 +73,10 @@ class ShflOp(IRDLOperation):
     def __init__(
         self,
         kind: ShflKind,
-        mask: _Value,
-        value: _Value,
-        offset: _Value,
-        clamp: _Value,
+        mask: Value,
+        value: Value,
+        offset: Value,
+        clamp: Value,
         with_valid: bool = False,
     ) -> None:
         type = SSAValue.get(value).type
@@ -133,7 +132,7 @@ class ReduxOp(IRDLOperation):
     assembly_format = "$kind $value `,` $mask attr-dict `:` type($value) `->` type($result)"
 
     def __init__(
-        self, kind: ReduxKind, value: _Value, mask: _Value, nan: bool = False, abs: bool = False
+        self, kind: ReduxKind, value: Value, mask: Value, nan: bool = False, abs: bool = False
     ) -> None:
         super().__init__(
             operands=[value, mask],
@@ -182,7 +181,7 @@ class VoteOp(IRDLOperation):
 
     assembly_format = "$kind $mask `,` $pred attr-dict `->` type($result)"
 
-    def __init__(self, kind: VoteKind, mask: _Value, pred: _Value) -> None:
+    def __init__(self, kind: VoteKind, mask: Value, pred: Value) -> None:
         super().__init__(
             operands=[mask, pred],
             result_types=[i32 if kind == VoteKind.BALLOT else i1],

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from xdsl.dialects.builtin import I32, BoolAttr, IntegerAttr, IntegerType, StringAttr, i1, i32
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     AnyAttr,
     IRDLOperation,
@@ -26,10 +26,10 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from xdsl_gpu_reduce.dialects.extension import dialect_of
+from xdsl_gpu_reduce.dialects.syntax import Value
 from xdsl_gpu_reduce.dialects.target import GpuTargetAttr, target_defaults
 from xdsl_gpu_reduce.dialects.types import struct_of
 
-_Value = SSAValue | Operation
 _T = VarConstraint("T", AnyAttr())
 
 
@@ -61,8 +61,8 @@ class UpdateDPPOp(IRDLOperation):
 
     def __init__(
         self,
-        old: _Value,
-        src: _Value,
+        old: Value,
+        src: Value,
         control: int,
         row_mask: int = 0xF,
         bank_mask: int = 0xF,
@@ -80,15 +80,17 @@ class UpdateDPPOp(IRDLOperation):
         )
 
 
-def _permlane_flags(fetch_inactive: bool, bound_ctrl: bool) -> dict[str, Attribute]:
-    return {
-        "boundControl": BoolAttr.from_bool(bound_ctrl),
-        "fi": BoolAttr.from_bool(fetch_inactive),
-    }
+class _PermlaneOp(IRDLOperation):
+    fi = prop_def(BoolAttr)
+    boundControl = prop_def(BoolAttr)
+
+    def __init__(self, operands: list[Value], type: Attribute, fi: bool, bound_ctrl: bool) -> None:
+        flags = {"boundControl": BoolAttr.from_bool(bound_ctrl), "fi": BoolAttr.from_bool(fi)}
+        super().__init__(operands=operands, result_types=[type], properties=flags)
 
 
 @irdl_op_definition
-class PermlaneX16Op(IRDLOperation):
+class PermlaneX16Op(_PermlaneOp):
     """Lane `k` of a row reads from the paired row the lane in nibble `k` of `high:low`."""
 
     name = "rocdl.permlanex16"
@@ -99,8 +101,6 @@ class PermlaneX16Op(IRDLOperation):
     src = operand_def(_T)
     low = operand_def(SELECTOR)
     high = operand_def(SELECTOR)
-    fi = prop_def(BoolAttr)
-    boundControl = prop_def(BoolAttr)
     result = result_def(_T)
 
     assembly_format = (
@@ -110,18 +110,14 @@ class PermlaneX16Op(IRDLOperation):
 
     def __init__(
         self,
-        old: _Value,
-        src: _Value,
-        low: _Value,
-        high: _Value,
+        old: Value,
+        src: Value,
+        low: Value,
+        high: Value,
         fetch_inactive: bool = False,
         bound_ctrl: bool = False,
     ) -> None:
-        super().__init__(
-            operands=[old, src, low, high],
-            result_types=[SSAValue.get(src).type],
-            properties=_permlane_flags(fetch_inactive, bound_ctrl),
-        )
+        super().__init__([old, src, low, high], SSAValue.get(src).type, fetch_inactive, bound_ctrl)
 
 
 @irdl_custom_directive
@@ -141,13 +137,11 @@ class Pair(CustomDirective):
         self.type.print(printer, state, op)
 
 
-class PermlaneSwapOp(IRDLOperation):
+class PermlaneSwapOp(_PermlaneOp):
     """Swaps the odd rows (or upper half) of `old` with the even rows (or lower half) of `src`."""
 
     old = operand_def(i32)
     src = operand_def(i32)
-    fi = prop_def(BoolAttr)
-    boundControl = prop_def(BoolAttr)
     result = result_def()
 
     assembly_format = (
@@ -157,13 +151,9 @@ class PermlaneSwapOp(IRDLOperation):
     custom_directives = (Pair,)
 
     def __init__(
-        self, old: _Value, src: _Value, fetch_inactive: bool = False, bound_ctrl: bool = False
+        self, old: Value, src: Value, fetch_inactive: bool = False, bound_ctrl: bool = False
     ) -> None:
-        super().__init__(
-            operands=[old, src],
-            result_types=[struct_of(i32, i32)],
-            properties=_permlane_flags(fetch_inactive, bound_ctrl),
-        )
+        super().__init__([old, src], struct_of(i32, i32), fetch_inactive, bound_ctrl)
 
     def verify_(self) -> None:
         if self.result.type != (pair := struct_of(i32, i32)):
@@ -192,7 +182,7 @@ class ReadlaneOp(IRDLOperation):
 
     assembly_format = "$src `,` $lane attr-dict `:` functional-type(operands, results)"
 
-    def __init__(self, src: _Value, lane: _Value) -> None:
+    def __init__(self, src: Value, lane: Value) -> None:
         super().__init__(operands=[src, lane], result_types=[SSAValue.get(src).type])
 
 
@@ -207,7 +197,7 @@ class ReadfirstlaneOp(IRDLOperation):
 
     assembly_format = "$src attr-dict `:` type($result)"
 
-    def __init__(self, src: _Value) -> None:
+    def __init__(self, src: Value) -> None:
         super().__init__(operands=[src], result_types=[SSAValue.get(src).type])
 
 
@@ -222,7 +212,7 @@ class BallotOp(IRDLOperation):
 
     assembly_format = "$pred attr-dict `:` type($result)"
 
-    def __init__(self, pred: _Value, type: IntegerType) -> None:
+    def __init__(self, pred: Value, type: IntegerType) -> None:
         super().__init__(operands=[pred], result_types=[type])
 
 
@@ -243,7 +233,7 @@ class DsSwizzleOp(_WordOp):
     src = operand_def(i32)
     offset = operand_def(i32)
 
-    def __init__(self, src: _Value, offset: _Value) -> None:
+    def __init__(self, src: Value, offset: Value) -> None:
         super().__init__(operands=[src, offset], result_types=[i32])
 
 
@@ -256,7 +246,7 @@ class DsBpermuteOp(_WordOp):
     address = operand_def(i32)
     src = operand_def(i32)
 
-    def __init__(self, address: _Value, src: _Value) -> None:
+    def __init__(self, address: Value, src: Value) -> None:
         super().__init__(operands=[address, src], result_types=[i32])
 
 
@@ -266,7 +256,7 @@ class MbcntOp(_WordOp):
     mask = operand_def(i32)
     base = operand_def(i32)
 
-    def __init__(self, mask: _Value, base: _Value) -> None:
+    def __init__(self, mask: Value, base: Value) -> None:
         super().__init__(operands=[mask, base], result_types=[i32])
 
 

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.builtin import IndexType, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation
-from xdsl.parser import AttrParser, Parser
+from xdsl.irdl import IRDLOperation, traits_def
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator
+from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.str_enum import StrEnum
+
+Value = SSAValue | Operation
+"""An operand, as xDSL's constructors take it."""
 
 _OpT = TypeVar("_OpT", bound=IRDLOperation)
 
@@ -26,6 +29,32 @@ class BracketedEnum:
 
     def print_parameter(self: Any, printer: Printer) -> None:
         printer.print_string(f"<{self.data}>")
+
+
+class ConversionOp(IRDLOperation):
+    """`%value : type to type`"""
+
+    traits = traits_def(Pure())
+
+    assembly_format = "operands attr-dict `:` type(operands) `to` type(results)"
+
+    def __init__(self, value: Value, type: Attribute) -> None:
+        super().__init__(operands=[value], result_types=[type])
+
+
+class UnaryOp(IRDLOperation):
+    """`%value : type`, for an op whose constructor derives the results from its one operand."""
+
+    traits = traits_def(Pure())
+
+    @classmethod
+    def parse(cls: Any, parser: Parser) -> Any:
+        name, attributes = parser.parse_unresolved_operand(), parse_tail(parser)
+        return with_attr_dict(cls(parser.resolve_operand(name, parser.parse_type())), attributes)
+
+    def print(self, printer: Printer) -> None:
+        print_parts(printer, " ", self.operands)
+        print_tail(printer, self, self.operands[0].type)
 
 
 def flag(value: object) -> UnitAttr | None:
@@ -61,6 +90,19 @@ def print_attr_dict(
         reserved_attr_names=(*printed, "operandSegmentSizes"),
         print_keyword=keyword,
     )
+
+
+def parse_tail(parser: Parser) -> dict[str, Attribute]:
+    """`attr-dict :`, which the op's types follow."""
+    attributes = parser.parse_optional_attr_dict()
+    parser.parse_punctuation(":")
+    return attributes
+
+
+def print_tail(printer: Printer, op: IRDLOperation, type: Attribute, *printed: str) -> None:
+    """`attr-dict : type`"""
+    print_attr_dict(printer, op, printed)
+    print_parts(printer, " : ", type)
 
 
 def parse_arrow_types(parser: Parser) -> Sequence[Attribute]:
@@ -101,6 +143,24 @@ def parse_operands(parser: Parser, delimiter: Parser.Delimiter, type: Attribute)
     return parser.parse_comma_separated_list(delimiter, lambda: parser.parse_operand(type))
 
 
+def parse_dims_and_symbols(parser: Parser) -> tuple[list[SSAValue], list[SSAValue]]:
+    """`(%i, ...)` and an optional `[%n, ...]`"""
+    dims = parse_operands(parser, parser.Delimiter.PAREN, IndexType())
+    symbols = parser.parse_optional_comma_separated_list(
+        parser.Delimiter.SQUARE, lambda: parser.parse_operand(IndexType())
+    )
+    return dims, [*(symbols or ())]
+
+
+def parse_names(parser: Parser, count: int | None = None) -> list[UnresolvedOperand]:
+    """`%a, %b, ...`, whose types come later."""
+    start, bare = parser.pos, parser.Delimiter.NONE
+    names = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
+    if count not in (None, len(names)):
+        parser.raise_error(f"expected {count} operands", start)
+    return names
+
+
 def print_parts(printer: Printer, *parts: str | SSAValue | Attribute | Iterable[SSAValue]) -> None:
     """Prints text, values, attributes and comma-separated lists of values, one after another."""
     for part in parts:
@@ -113,14 +173,3 @@ def print_parts(printer: Printer, *parts: str | SSAValue | Attribute | Iterable[
                 printer.print_attribute(part)
             case _:
                 printer.print_list(part, printer.print_ssa_value)
-
-
-def parse_typed_operands(parser: Parser, count: int) -> Sequence[SSAValue]:
-    """`%a, %b : type, type`"""
-    start, bare = parser.pos, parser.Delimiter.NONE
-    operands = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
-    if len(operands) != count:
-        parser.raise_error(f"expected {count} operands", start)
-    parser.parse_punctuation(":")
-    types = parser.parse_comma_separated_list(bare, parser.parse_type)
-    return parser.resolve_operands(operands, types, start)

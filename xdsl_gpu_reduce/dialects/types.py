@@ -1,4 +1,4 @@
-"""The types that may travel between lanes, and MLIR's words for a type that may not."""
+"""The types that cross-lane ops take, with MLIR's messages for the others."""
 
 from xdsl.dialects.builtin import AnyFloat, IntegerType, Signedness, VectorType
 from xdsl.ir import Attribute
@@ -6,12 +6,12 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 
-def is_integer(type: Attribute) -> bool:
+def is_signless_integer(type: Attribute) -> bool:
     return isa(type, IntegerType) and type.signedness.data is Signedness.SIGNLESS
 
 
 def is_scalar(type: Attribute) -> bool:
-    return is_integer(type) or isinstance(type, AnyFloat)
+    return is_signless_integer(type) or isinstance(type, AnyFloat)
 
 
 def verify_scalar(type: Attribute) -> None:

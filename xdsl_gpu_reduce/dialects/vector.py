@@ -45,17 +45,21 @@ from xdsl_gpu_reduce.dialects.access import AccessOp, aligned_to
 from xdsl_gpu_reduce.dialects.extension import Extension, dialect_of, redefines
 from xdsl_gpu_reduce.dialects.syntax import (
     BracketedEnum,
-    print_attr_dict,
+    ConversionOp,
+    UnaryOp,
+    Value,
+    parse_names,
+    parse_tail,
     print_parts,
+    print_tail,
     with_attr_dict,
 )
 
-_Value = SSAValue | Operation
 _Numbers = ArrayAttr[IntegerAttr[I64]]
 _VECTOR = VectorType.constr(VarConstraint("ELEMENT", AnyAttr()))
 
 
-def _type_of(vector: _Value) -> VectorType:
+def _type_of(vector: Value) -> VectorType:
     return SSAValue.get(vector, type=VectorType).type
 
 
@@ -79,7 +83,7 @@ class LoadOp(_VectorAccessOp):
     assembly_format = stock.LoadOp.assembly_format
 
     def __init__(
-        self, base: _Value, indices: Sequence[_Value], type: Attribute, alignment: int | None = None
+        self, base: Value, indices: Sequence[Value], type: Attribute, alignment: int | None = None
     ) -> None:
         super().__init__(
             operands=[base, indices], result_types=[type], properties=aligned_to(alignment)
@@ -99,7 +103,7 @@ class StoreOp(_VectorAccessOp):
     assembly_format = stock.StoreOp.assembly_format
 
     def __init__(
-        self, vector: _Value, base: _Value, indices: Sequence[_Value], alignment: int | None = None
+        self, vector: Value, base: Value, indices: Sequence[Value], alignment: int | None = None
     ) -> None:
         super().__init__(operands=[vector, base, indices], properties=aligned_to(alignment))
 
@@ -108,22 +112,11 @@ class StoreOp(_VectorAccessOp):
         self._verify_elements(self.base.type, self.vector.type)
 
 
-def _element_types(vector: VectorType) -> tuple[Attribute, ...]:
-    return (vector.element_type,) * prod(vector.get_shape())
-
-
 def _verify_elements(vector: VectorType, types: Sequence[Attribute]) -> None:
     if len(types) != prod(vector.get_shape()) or set(types) != {vector.element_type}:
         raise VerifyException(
             f"expected one '{vector.element_type}' for each element of '{vector}'"
         )
-
-
-def _parse_vector_type(parser: Parser) -> VectorType:
-    start = parser.pos
-    if not isa(type := parser.parse_type(), VectorType):
-        parser.raise_error(f"expected a vector type, got '{type}'", start)
-    return type
 
 
 @irdl_op_definition
@@ -135,7 +128,7 @@ class FromElementsOp(IRDLOperation):
 
     traits = traits_def(Pure())
 
-    def __init__(self, elements: Sequence[_Value], type: Attribute | None = None) -> None:
+    def __init__(self, elements: Sequence[Value], type: Attribute | None = None) -> None:
         type = type or VectorType(SSAValue.get(elements[0]).type, [len(elements)])
         super().__init__(operands=[elements], result_types=[type])
 
@@ -144,62 +137,41 @@ class FromElementsOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        bare = parser.Delimiter.NONE
-        operands = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        type = _parse_vector_type(parser)
+        operands = parse_names(parser)
+        attributes = parse_tail(parser)
+        start = parser.pos
+        if not isa(type := parser.parse_type(), VectorType):
+            parser.raise_error(f"expected a vector type, got '{type}'", start)
         elements = [parser.resolve_operand(operand, type.element_type) for operand in operands]
         return with_attr_dict(cls(elements, type), attributes)
 
     def print(self, printer: Printer) -> None:
         print_parts(printer, " ", self.elements)
-        print_attr_dict(printer, self)
-        print_parts(printer, " : ", self.result.type)
+        print_tail(printer, self, self.result.type)
 
 
 @irdl_op_definition
-class ToElementsOp(IRDLOperation):
+class ToElementsOp(UnaryOp):
     name = "vector.to_elements"
 
     source = operand_def(VectorType)
     elements = var_result_def()
 
-    traits = traits_def(Pure())
-
-    def __init__(self, source: _Value) -> None:
-        super().__init__(operands=[source], result_types=[_element_types(_type_of(source))])
+    def __init__(self, source: Value) -> None:
+        type = _type_of(source)
+        types = [type.element_type] * type.element_count()
+        super().__init__(operands=[source], result_types=[types])
 
     def verify_(self) -> None:
         _verify_elements(_type_of(self.source), self.result_types)
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        source = parser.parse_unresolved_operand()
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        op = cls(parser.resolve_operand(source, _parse_vector_type(parser)))
-        return with_attr_dict(op, attributes)
-
-    def print(self, printer: Printer) -> None:
-        print_parts(printer, " ", self.source)
-        print_attr_dict(printer, self)
-        print_parts(printer, " : ", self.source.type)
-
 
 @irdl_op_definition
-class ShapeCastOp(IRDLOperation):
+class ShapeCastOp(ConversionOp):
     name = "vector.shape_cast"
 
     source = operand_def(_VECTOR)
     result = result_def(_VECTOR)
-
-    traits = traits_def(Pure())
-
-    assembly_format = "$source attr-dict `:` type($source) `to` type($result)"
-
-    def __init__(self, source: _Value, type: Attribute) -> None:
-        super().__init__(operands=[source], result_types=[type])
 
     def verify_(self) -> None:
         if prod(_type_of(self.source).get_shape()) != prod(self.result.type.get_shape()):
@@ -207,20 +179,13 @@ class ShapeCastOp(IRDLOperation):
 
 
 @irdl_op_definition
-class TypeCastOp(IRDLOperation):
+class TypeCastOp(ConversionOp):
     """Moves dimensions between a memref's shape and its vector elements."""
 
     name = "vector.type_cast"
 
     source = operand_def(MemRefType)
     result = result_def(MemRefType)
-
-    traits = traits_def(Pure())
-
-    assembly_format = "$source attr-dict `:` type($source) `to` type($result)"
-
-    def __init__(self, source: _Value, type: Attribute) -> None:
-        super().__init__(operands=[source], result_types=[type])
 
     def verify_(self) -> None:
         if _flattened(self.source.type) != _flattened(self.result.type):
@@ -265,10 +230,8 @@ class _SliceOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        start, bare = parser.pos, parser.Delimiter.NONE
-        operands = parser.parse_comma_separated_list(bare, parser.parse_unresolved_operand)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        start, operands = parser.pos, parse_names(parser)
+        attributes = parse_tail(parser)
         first = parser.parse_type()
         parser.parse_keyword(cls.PREPOSITION)
         result = parser.parse_type()
@@ -304,7 +267,7 @@ class ExtractStridedSliceOp(_SliceOp):
     source = operand_def(_VECTOR)
     sizes = prop_def(_Numbers)
 
-    def __init__(self, source: _Value, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+    def __init__(self, source: Value, offsets: Sequence[int], sizes: Sequence[int]) -> None:
         whole = _type_of(source)
         shape = (*sizes, *whole.get_shape()[len(sizes) :])
         super().__init__(
@@ -335,7 +298,7 @@ class InsertStridedSliceOp(_SliceOp):
     source = operand_def(_VECTOR)
     dest = operand_def(_VECTOR)
 
-    def __init__(self, source: _Value, dest: _Value, offsets: Sequence[int]) -> None:
+    def __init__(self, source: Value, dest: Value, offsets: Sequence[int]) -> None:
         super().__init__(
             operands=[source, dest],
             result_types=[_type_of(dest)],
@@ -384,7 +347,7 @@ class PrintOp(Extension):
         "attr-dict"
     )
 
-    def __init__(self, source: _Value | str) -> None:
+    def __init__(self, source: Value | str) -> None:
         if isinstance(source, str):
             super().__init__(operands=[None], properties={"stringLiteral": StringAttr(source)})
         else:

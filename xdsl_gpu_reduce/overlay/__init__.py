@@ -1,4 +1,4 @@
-"""All that reaches into xDSL: joins our dialects to its own, and mends its parser and printer.
+"""All that reaches into xDSL: joins our dialects to its own, and patches its parser and printer.
 
 `xdsl-opt` imports this package as it starts, so nothing here imports a dialect until asked to.
 """

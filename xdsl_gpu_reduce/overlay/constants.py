@@ -1,4 +1,4 @@
-"""Mends xDSL's dense constants: hexadecimal floats, signed zeros, and integers above 64 bits."""
+"""Patches xDSL's dense constants: hexadecimal floats, signed zeros, and integers above 64 bits."""
 
 # pyright: reportPrivateUsage=false
 
@@ -10,11 +10,12 @@ from xdsl.dialects.builtin import AnyFloat, DenseIntOrFPElementsAttr, IntegerTyp
 from xdsl.ir import Attribute
 from xdsl.parser import AttrParser
 
-from xdsl_gpu_reduce.overlay.patching import wrap
+from xdsl_gpu_reduce.overlay.patching import require, wrap
 
 
 @cache
-def mend_constants() -> None:
+def patch_constants() -> None:
+    require(AttrParser, "_TensorLiteralElement")
     wrap(AttrParser._TensorLiteralElement, "to_type", _read_element)
     wrap(DenseIntOrFPElementsAttr, "is_splat", _is_splat)
     wrap(IntegerType, "compile_time_size", _size)
@@ -25,7 +26,7 @@ def mend_constants() -> None:
 
 def _read_element(
     stock: Callable[..., Any],
-    element: AttrParser._TensorLiteralElement,
+    element: Any,
     parser: AttrParser,
     type: Attribute,
 ) -> Any:

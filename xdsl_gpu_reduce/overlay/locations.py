@@ -1,4 +1,4 @@
-"""Mends xDSL's reading of `loc(...)`, and notes where in the text an op stands."""
+"""Patches xDSL's reading of `loc(...)`, and notes where in the text an op stands."""
 
 # pyright: reportPrivateUsage=false
 
@@ -20,24 +20,25 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Operation
 from xdsl.parser import AttrParser, Parser
+from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
-from xdsl_gpu_reduce.overlay.patching import wrap
+from xdsl_gpu_reduce.overlay.patching import require, wrap
 
 
 @cache
-def mend_locations() -> None:
+def patch_locations() -> None:
+    require(AttrParser, "_current_token _consume_token _resume_from")
     wrap(AttrParser, "_parse_location", _parse_location)
     wrap(Parser, "parse_optional_argument", _parse_argument)
     wrap(Parser, "parse_operation", _parse_operation)
 
 
-class _Source:
+class _SourceIndex:
     """Indexes of one parser's text, each built once and only if it is needed."""
 
-    def __init__(self, text: str, name: str) -> None:
-        self.text = text
-        self.name = name
+    def __init__(self, source: Input) -> None:
+        self.text, self.name = source.content, source.name
         self.early_aliases: dict[str, LocationAttr | None] = {}
         """Aliases used before their definition; None while that is being read."""
 
@@ -51,11 +52,9 @@ class _Source:
         return {match[1]: match.end() for match in matches}
 
 
-def _source(parser: AttrParser) -> _Source:
+def _source(parser: AttrParser) -> _SourceIndex:
     if "_gpu_reduce_source" not in vars(parser):
-        vars(parser)["_gpu_reduce_source"] = _Source(
-            parser.lexer.input.content, parser.lexer.input.name
-        )
+        vars(parser)["_gpu_reduce_source"] = _SourceIndex(parser.lexer.input)
     return vars(parser)["_gpu_reduce_source"]
 
 
@@ -103,6 +102,7 @@ def _parse_operation(stock: Callable[[Parser], Operation], parser: Parser) -> Op
 
 
 def hides_position(op: Operation) -> bool:
+    """Whether our messages may name `op`, and it has no location yet."""
     return op.name in _PLACED and isinstance(op.location, UnknownLoc)
 
 

@@ -33,7 +33,7 @@ def merge(owner: Dialect, ours: Dialect) -> Dialect:
 
 @cache
 def _reader(ours: type[Extension]) -> type[Operation]:
-    """The class that the parser sees. It has no instances: it makes stock ops, or ours.
+    """The class that is registered for the op: a factory of stock ops, or of ours.
 
     Text that stock xDSL reads gives exactly the stock class, and so prints, interprets and
     canonicalizes as it does without the plugin.

@@ -2,7 +2,6 @@
 
 # pyright: reportPrivateUsage=false
 
-import sys
 from collections.abc import Callable, Iterable
 from importlib import import_module
 
@@ -10,9 +9,11 @@ from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.ir import Dialect
 
-from xdsl_gpu_reduce.overlay.constants import mend_constants
-from xdsl_gpu_reduce.overlay.lexing import mend_lexer
-from xdsl_gpu_reduce.overlay.locations import mend_locations
+from xdsl_gpu_reduce.overlay.constants import patch_constants
+from xdsl_gpu_reduce.overlay.lexing import patch_lexer
+from xdsl_gpu_reduce.overlay.locations import patch_locations
+from xdsl_gpu_reduce.overlay.patching import require
+from xdsl_gpu_reduce.overlay.process import deepen_stack
 
 Factories = dict[str, Callable[[], Dialect]]
 
@@ -34,9 +35,9 @@ class _Factory:
         from xdsl_gpu_reduce.overlay.merging import merge
 
         if self.name == "affine":
-            from xdsl_gpu_reduce.overlay.subscripts import mend_subscripts
+            from xdsl_gpu_reduce.overlay.subscripts import patch_subscripts
 
-            mend_subscripts()
+            patch_subscripts()
         ours: Dialect = import_module(f"xdsl_gpu_reduce.dialects.{self.name}").DIALECT
         return ours if self.owner is None else merge(self.owner(), ours)
 
@@ -46,11 +47,10 @@ def install(own: Factories, others: Iterable[Factories] = ()) -> None:
 
     xDSL allows a dialect in one table only, and has no way to override one.
     """
-    mend_constants()
-    mend_lexer()
-    mend_locations()
-    # Our hooks add frames to each level of the parser's recursion; xDSL must still get as deep.
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2000))
+    patch_constants()
+    patch_lexer()
+    patch_locations()
+    deepen_stack()
     tables = [own, *others]
     for name in DIALECTS:
         table = next((table for table in tables if name in table), own)
@@ -63,6 +63,7 @@ def register(ctx: Context) -> None:
 
     It adds those of xDSL's dialects that `ctx` lacks; each loads when it is first used.
     """
+    require(ctx, "_registered_dialects _loaded_dialects _loaded_ops _loaded_attrs _loaded_types")
     for name, factory in get_all_dialects().items():
         ctx._registered_dialects.setdefault(name, factory)
     install(ctx._registered_dialects)

@@ -1,4 +1,4 @@
-"""Mends xDSL's handling of symbols in the subscripts of `affine.load` and its kin."""
+"""Patches xDSL's handling of symbols in the subscripts of `affine.load` and its kin."""
 
 # pyright: reportPrivateUsage=false
 
@@ -17,7 +17,7 @@ _ParseName = Callable[[], AffineExpr | None]
 
 
 @cache
-def mend_subscripts() -> None:
+def patch_subscripts() -> None:
     wrap(AffineParser, "_parse_primary", _parse_primary)
     wrap(affine, "_print_affine_map_of_ssa_ids", _print_subscripts)
 

@@ -93,3 +93,22 @@ def test_verify_diagnostics_still_catches_a_refusal():
     done = run("xdsl-opt", "-p", "lower-gpu-all-reduce", "--verify-diagnostics", stdin=OLD_KIND)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith("stdin:4:10: error: 'gpu.all_reduce'")
+
+
+@pytest.mark.parametrize(
+    "change, named",
+    [
+        ("del AttrParser._parse_location", "AttrParser._parse_location"),
+        ("del Parser._get_op_by_name", "Parser._get_op_by_name"),
+        ("Parser.parse_operation = lambda self, more: 0", "parameters of Parser.parse_operation"),
+        ("MLIRLexer._unescaped_characters_regex = re.compile('x')", "string literals"),
+    ],
+)
+def test_a_changed_xdsl_stops_the_plugin(change, named):
+    program = (
+        "import re; from xdsl.parser import AttrParser, Parser;"
+        f"from xdsl.utils.mlir_lexer import MLIRLexer; {change};"
+        "import xdsl_gpu_reduce; xdsl_gpu_reduce.parse('gpu.barrier')"
+    )
+    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "ImportError: xdsl-gpu-reduce relies on" in errors and named in errors

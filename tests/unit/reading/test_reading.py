@@ -8,6 +8,7 @@ import pytest
 from support.ir_text import printed
 from xdsl_gpu_reduce import reading
 from xdsl_gpu_reduce.errors import Refusal, place
+from xdsl_gpu_reduce.overlay.parser import MAX_NESTING
 
 KERNEL = """\
 gpu.module @kernels {
@@ -169,6 +170,6 @@ def test_nesting_is_read_up_to_the_limit():
     def nested(depth):
         return function("scf.if %p {\n" * (depth - 1) + "}\n" * (depth - 1) + "return")
 
-    assert printed(reading.parse(nested(reading.MAX_NESTING))).count("scf.if") == 99
-    message = refusal(nested(reading.MAX_NESTING + 1))
+    assert printed(reading.parse(nested(MAX_NESTING))).count("scf.if") == 99
+    message = refusal(nested(MAX_NESTING + 1))
     assert message.startswith("in.mlir:101:11: error: regions are nested more than 100 deep")

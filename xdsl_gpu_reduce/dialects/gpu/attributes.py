@@ -12,7 +12,7 @@ from xdsl.parser import AttrParser
 from xdsl.utils.str_enum import StrEnum
 
 from xdsl_gpu_reduce.dialects.syntax import BracketedEnum
-from xdsl_gpu_reduce.dialects.types import is_integer
+from xdsl_gpu_reduce.dialects.types import is_signless_integer
 
 
 class ReductionKind(StrEnum):
@@ -36,7 +36,8 @@ class ReductionKind(StrEnum):
     def accepts(self, element_type: Attribute) -> bool:
         if self in (self.MINNUMF, self.MAXNUMF, self.MINIMUMF, self.MAXIMUMF):
             return isinstance(element_type, AnyFloat)
-        return self in (self.ADD, self.MUL, self.MIN, self.MAX) or is_integer(element_type)
+        takes_any = self in (self.ADD, self.MUL, self.MIN, self.MAX)
+        return takes_any or is_signless_integer(element_type)
 
 
 _STOCK_KINDS = {str(kind): kind for kind in stock.AllReduceOpEnum}

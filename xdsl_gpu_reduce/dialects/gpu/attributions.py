@@ -1,17 +1,9 @@
 """Workgroup and private buffers, which `gpu.func` and `gpu.launch` hold as block arguments."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import (
-    I64,
-    ArrayAttr,
-    DictionaryAttr,
-    IntegerAttr,
-    MemRefType,
-    i64,
-)
-from xdsl.dialects.utils import print_func_argument
+from xdsl.dialects.builtin import I64, ArrayAttr, DictionaryAttr, IntegerAttr, MemRefType, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation
 from xdsl.irdl import opt_attr_def, region_def
 from xdsl.parser import Parser
@@ -21,6 +13,7 @@ from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.dialects.extension import Extension
 from xdsl_gpu_reduce.dialects.gpu.attributes import AddressSpace, AddressSpaceAttr
+from xdsl_gpu_reduce.dialects.syntax import print_parts
 
 NO_ATTRIBUTES = DictionaryAttr({})
 
@@ -141,25 +134,21 @@ class KernelOp(Extension):
         ):
             if buffers:
                 printer.print_string(keyword)
-                with printer.in_parens():
-                    printer.print_list(
-                        zip(buffers, pad_attributes(attributes, len(buffers)), strict=True),
-                        lambda pair: _print_attribution(printer, *pair),
-                    )
+                print_arguments(printer, buffers, attributes, _print_attribution)
 
 
 def print_arguments(
-    printer: Printer, values: Sequence[BlockArgument], attributes: ArrayAttr[DictionaryAttr] | None
+    printer: Printer,
+    items: Sequence[Any],
+    attributes: ArrayAttr[DictionaryAttr] | None,
+    print_one: Callable[[Printer, Any, DictionaryAttr], None],
 ) -> None:
+    """`(item {attributes}, ...)`"""
+    pairs = zip(items, pad_attributes(attributes, len(items)), strict=True)
     with printer.in_parens():
-        printer.print_list(
-            zip(values, pad_attributes(attributes, len(values)), strict=True),
-            lambda pair: print_func_argument(printer, *pair),
-        )
+        printer.print_list(pairs, lambda pair: print_one(printer, *pair))
 
 
 def _print_attribution(printer: Printer, buffer: BlockArgument, attributes: DictionaryAttr) -> None:
-    printer.print_ssa_value(buffer)
-    printer.print_string(" : ")
-    printer.print_attribute(buffer.type)
+    print_parts(printer, buffer, " : ", buffer.type)
     printer.print_op_attributes(attributes.data)

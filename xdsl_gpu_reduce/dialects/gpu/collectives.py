@@ -1,4 +1,4 @@
-"""The ops in which threads meet: reductions, shuffles and the barrier.
+"""The ops that threads execute together: reductions, shuffles and the barrier.
 
 None has an effect trait, although MLIR calls a shuffle pure: `cse`, `licm` and
 `control-flow-hoist` would move it across control flow, and so change who takes part.
@@ -34,7 +34,16 @@ from xdsl_gpu_reduce.dialects.gpu.attributes import (
     ShuffleMode,
     ShuffleModeAttr,
 )
-from xdsl_gpu_reduce.dialects.syntax import flag, print_attr_dict, print_parts, with_attr_dict
+from xdsl_gpu_reduce.dialects.syntax import (
+    Value,
+    flag,
+    parse_names,
+    parse_tail,
+    print_attr_dict,
+    print_parts,
+    print_tail,
+    with_attr_dict,
+)
 from xdsl_gpu_reduce.dialects.types import verify_scalar, verify_scalar_or_vector
 
 
@@ -83,8 +92,7 @@ class ReduceOp(IRDLOperation):
         regions: Sequence[Region] = (),
     ) -> Self:
         """`attr-dict : (type) -> type`"""
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        attributes = parse_tail(parser)
         start = parser.pos
         signature = parser.parse_function_type()
         op = cls.create(
@@ -114,7 +122,7 @@ class AllReduceOp(ReduceOp, Extension):
     traits = traits_def(IsolatedFromAbove())
 
     def __init__(
-        self, value: SSAValue | Operation, combiner: ReductionKind | Region, uniform: bool = False
+        self, value: Value, combiner: ReductionKind | Region, uniform: bool = False
     ) -> None:
         is_body = isinstance(combiner, Region)
         super().__init__(
@@ -176,7 +184,7 @@ class YieldOp(Extension):
 
     assembly_format = "attr-dict ($values^ `:` type($values))?"
 
-    def __init__(self, operands: Sequence[SSAValue | Operation]) -> None:
+    def __init__(self, operands: Sequence[Value]) -> None:
         super().__init__(operands=[operands])
 
 
@@ -191,7 +199,7 @@ class SubgroupReduceOp(ReduceOp):
 
     def __init__(
         self,
-        value: SSAValue | Operation,
+        value: Value,
         kind: ReductionKind,
         uniform: bool = False,
         size: int | None = None,
@@ -269,9 +277,9 @@ class ShuffleOp(IRDLOperation):
     def __init__(
         self,
         mode: ShuffleMode,
-        value: SSAValue | Operation,
-        offset: SSAValue | Operation,
-        width: SSAValue | Operation,
+        value: Value,
+        offset: Value,
+        width: Value,
     ) -> None:
         super().__init__(
             operands=[value, offset, width],
@@ -289,20 +297,14 @@ class ShuffleOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         mode = parser.parse_str_enum(ShuffleMode)
-        value = parser.parse_unresolved_operand()
-        parser.parse_punctuation(",")
-        offset = parser.parse_operand(i32)
-        parser.parse_punctuation(",")
-        width = parser.parse_operand(i32)
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
-        op = cls(mode, parser.resolve_operand(value, parser.parse_type()), offset, width)
+        start, names = parser.pos, parse_names(parser, 3)
+        attributes = parse_tail(parser)
+        op = cls(mode, *parser.resolve_operands(names, [parser.parse_type(), i32, i32], start))
         return with_attr_dict(op, attributes)
 
     def print(self, printer: Printer) -> None:
         print_parts(printer, f" {self.mode.data} ", self.operands)
-        print_attr_dict(printer, self, ["mode"])
-        print_parts(printer, " : ", self.value.type)
+        print_tail(printer, self, self.value.type, "mode")
 
 
 @adds_syntax

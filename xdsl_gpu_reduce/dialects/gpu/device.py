@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, BytesAttr, MemRefType, StringAttr, i8
-from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -15,6 +14,7 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryWriteEffect, Pure
 
 from xdsl_gpu_reduce.dialects.gpu.attributes import AddressSpace, AddressSpaceAttr
+from xdsl_gpu_reduce.dialects.syntax import Value
 
 _BYTES = MemRefType(i8, [DYNAMIC_INDEX], memory_space=AddressSpaceAttr(AddressSpace.WORKGROUP))
 
@@ -46,5 +46,5 @@ class PrintfOp(IRDLOperation):
 
     assembly_format = "$format attr-dict (`,` $args^ `:` type($args))?"
 
-    def __init__(self, format: str, args: Sequence[SSAValue | Operation] = ()) -> None:
+    def __init__(self, format: str, args: Sequence[Value] = ()) -> None:
         super().__init__(operands=[args], properties={"format": StringAttr(format)})

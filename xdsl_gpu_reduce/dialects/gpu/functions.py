@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
-from xdsl.dialects.utils import print_func_output
+from xdsl.dialects.utils import print_func_argument, print_func_output
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region
 from xdsl.irdl import attr_def, opt_attr_def, opt_prop_def, prop_def, region_def, traits_def
 from xdsl.parser import Parser
@@ -232,9 +232,8 @@ class FuncOp(KernelOp):
         inputs = parse_arguments(parser)
         results: list[tuple[Attribute, DictionaryAttr]] = []
         if parser.parse_optional_punctuation("->"):
-            listed = parser.parse_optional_comma_separated_list(
-                parser.Delimiter.PAREN, parse_result
-            )
+            parens = parser.Delimiter.PAREN
+            listed = parser.parse_optional_comma_separated_list(parens, parse_result)
             results = [(parser.parse_type(), NO_ATTRIBUTES)] if listed is None else listed
         workgroup, private = parse_attributions(parser)
         kernel = parser.parse_optional_keyword("kernel")
@@ -259,17 +258,13 @@ class FuncOp(KernelOp):
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_symbol_name(self.sym_name)
-        print_arguments(printer, self.arguments, self.arg_attrs)
+        print_arguments(printer, self.arguments, self.arg_attrs, print_func_argument)
         outputs = self.function_type.outputs.data
         if len(outputs) == 1 and not self.res_attrs and not isinstance(outputs[0], FunctionType):
             print_parts(printer, " -> ", outputs[0])
         elif outputs:
             printer.print_string(" -> ")
-            with printer.in_parens():
-                printer.print_list(
-                    zip(outputs, pad_attributes(self.res_attrs, len(outputs)), strict=True),
-                    lambda pair: print_func_output(printer, *pair),
-                )
+            print_arguments(printer, outputs, self.res_attrs, print_func_output)
         self._print_attributions(printer, self.workgroup_attrib_attrs, self.private_attrib_attrs)
         printer.print_string(" kernel" if self.is_kernel else "")
         print_attr_dict(printer, self, _IN_SIGNATURE, keyword=True)
@@ -278,14 +273,8 @@ class FuncOp(KernelOp):
 
 
 _IN_SIGNATURE = (
-    "sym_name",
-    "function_type",
-    "arg_attrs",
-    "res_attrs",
-    "workgroup_attributions",
-    "workgroup_attrib_attrs",
-    "private_attrib_attrs",
-    "gpu.kernel",
+    *("sym_name", "function_type", "arg_attrs", "res_attrs", "gpu.kernel"),
+    *("workgroup_attributions", "workgroup_attrib_attrs", "private_attrib_attrs"),
 )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Self
 
 from xdsl.dialects import gpu as stock
-from xdsl.dialects.builtin import IndexType, MemRefType
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import MemRefType
+from xdsl.ir import Operation
 from xdsl.irdl import operand_def, opt_result_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -14,11 +14,14 @@ from xdsl_gpu_reduce.dialects.access import verify_copy
 from xdsl_gpu_reduce.dialects.extension import Extension, adds_syntax, redefines
 from xdsl_gpu_reduce.dialects.gpu.streams import parse_async, print_async, token_type
 from xdsl_gpu_reduce.dialects.syntax import (
+    Value,
     flag,
-    parse_operands,
-    parse_typed_operands,
+    parse_dims_and_symbols,
+    parse_names,
+    parse_tail,
     print_attr_dict,
     print_parts,
+    print_tail,
     with_attr_dict,
 )
 
@@ -57,12 +60,8 @@ class AllocOp(Extension, stock.AllocOp):
     def parse(cls, parser: Parser) -> Self:
         token, dependencies = parse_async(parser)
         host_shared = parser.parse_optional_keyword("host_shared")
-        sizes = parse_operands(parser, parser.Delimiter.PAREN, IndexType())
-        symbols = parser.parse_optional_comma_separated_list(
-            parser.Delimiter.SQUARE, lambda: parser.parse_operand(IndexType())
-        )
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        sizes, symbols = parse_dims_and_symbols(parser)
+        attributes = parse_tail(parser)
         op = cls.build(
             operands=[dependencies, sizes, symbols],
             result_types=[parser.parse_type(), token],
@@ -75,8 +74,7 @@ class AllocOp(Extension, stock.AllocOp):
         print_parts(printer, " host_shared (" if self.hostShared else " (", self.dynamicSizes, ")")
         if self.symbolOperands:
             print_parts(printer, "[", self.symbolOperands, "]")
-        print_attr_dict(printer, self, ["hostShared"])
-        print_parts(printer, " : ", self.result.type)
+        print_tail(printer, self, self.result.type, "hostShared")
 
 
 class _UnsegmentedOp(Extension):
@@ -99,8 +97,8 @@ class DeallocOp(_UnsegmentedOp):
 
     def __init__(
         self,
-        buffer: SSAValue | Operation,
-        async_dependencies: Sequence[SSAValue | Operation] = (),
+        buffer: Value,
+        async_dependencies: Sequence[Value] = (),
         is_async: bool = False,
     ) -> None:
         super().__init__(operands=[async_dependencies, buffer], result_types=[token_type(is_async)])
@@ -109,16 +107,14 @@ class DeallocOp(_UnsegmentedOp):
     def parse(cls, parser: Parser) -> Self:
         token, dependencies = parse_async(parser)
         buffer = parser.parse_unresolved_operand()
-        attributes = parser.parse_optional_attr_dict()
-        parser.parse_punctuation(":")
+        attributes = parse_tail(parser)
         op = cls(parser.resolve_operand(buffer, parser.parse_type()), dependencies, bool(token))
         return with_attr_dict(op, attributes)
 
     def print(self, printer: Printer) -> None:
         print_async(printer, self.asyncToken, self.asyncDependencies)
         print_parts(printer, " ", self.buffer)
-        print_attr_dict(printer, self)
-        print_parts(printer, " : ", self.buffer.type)
+        print_tail(printer, self, self.buffer.type)
 
 
 @redefines(stock.MemcpyOp)
@@ -129,9 +125,9 @@ class MemcpyOp(_UnsegmentedOp):
 
     def __init__(
         self,
-        source: SSAValue | Operation,
-        destination: SSAValue | Operation,
-        async_dependencies: Sequence[SSAValue | Operation] = (),
+        source: Value,
+        destination: Value,
+        async_dependencies: Sequence[Value] = (),
         is_async: bool = False,
     ) -> None:
         super().__init__(
@@ -144,7 +140,10 @@ class MemcpyOp(_UnsegmentedOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         token, dependencies = parse_async(parser)
-        destination, source = parse_typed_operands(parser, 2)
+        start, names = parser.pos, parse_names(parser, 2)
+        parser.parse_punctuation(":")
+        types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        destination, source = parser.resolve_operands(names, types, start)
         op = cls(source, destination, dependencies, bool(token))
         return with_attr_dict(op, parser.parse_optional_attr_dict())
 

@@ -2,31 +2,33 @@
 
 from xdsl.dialects import gpu as stock
 from xdsl.dialects.builtin import IndexType, IntegerAttr
+from xdsl.ir import Attribute
 from xdsl.irdl import opt_prop_def, prop_def, result_def
 
 from xdsl_gpu_reduce.dialects.extension import Extension, redefines
 
 
-def _bound(value: int | None) -> IntegerAttr[IndexType] | None:
-    return None if value is None else IntegerAttr(value, IndexType())
+class _IdOp(Extension):
+    upper_bound = opt_prop_def(IntegerAttr[IndexType])
+    result = result_def(IndexType)
+
+    def __init__(self, upper_bound: int | None = None, **properties: Attribute) -> None:
+        if upper_bound is not None:
+            properties["upper_bound"] = IntegerAttr(upper_bound, IndexType())
+        super().__init__(result_types=[IndexType()], properties=properties)
 
 
-class DimensionOp(Extension):
+class DimensionOp(_IdOp):
     """An id or a size along x, y or z."""
 
     dimension = prop_def(stock.DimensionAttr)
-    upper_bound = opt_prop_def(IntegerAttr[IndexType])
-    result = result_def(IndexType)
 
     assembly_format = "$dimension (`upper_bound` $upper_bound^)? attr-dict"
 
     def __init__(self, dim: stock.DimensionAttr | str, upper_bound: int | None = None) -> None:
         if isinstance(dim, str):
             dim = stock.DimensionAttr(stock.DimensionEnum(dim))
-        super().__init__(
-            result_types=[IndexType()],
-            properties={"dimension": dim, "upper_bound": _bound(upper_bound)},
-        )
+        super().__init__(upper_bound, dimension=dim)
 
 
 @redefines(stock.ThreadIdOp)
@@ -54,18 +56,10 @@ class GridDimOp(DimensionOp):
     pass
 
 
-class SubgroupQueryOp(Extension):
+class SubgroupQueryOp(_IdOp):
     """An id or a size that depends on how the block is cut into subgroups."""
 
-    upper_bound = opt_prop_def(IntegerAttr[IndexType])
-    result = result_def(IndexType)
-
     assembly_format = "(`upper_bound` $upper_bound^)? attr-dict `:` type($result)"
-
-    def __init__(self, upper_bound: int | None = None) -> None:
-        super().__init__(
-            result_types=[IndexType()], properties={"upper_bound": _bound(upper_bound)}
-        )
 
 
 @redefines(stock.LaneIdOp)

@@ -1,7 +1,7 @@
 """`gpu.launch` and `gpu.launch_func`."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from xdsl.dialects import gpu as stock
 from xdsl.dialects.builtin import IndexType, SymbolRefAttr, i32
@@ -21,7 +21,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl_gpu_reduce.dialects.extension import Extension, adds_syntax, redefines
 from xdsl_gpu_reduce.dialects.gpu.attributions import KernelOp, parse_attributions
 from xdsl_gpu_reduce.dialects.gpu.streams import parse_async, print_async, token_type
-from xdsl_gpu_reduce.dialects.syntax import print_attr_dict, print_parts, with_attr_dict
+from xdsl_gpu_reduce.dialects.syntax import Value, print_attr_dict, print_parts, with_attr_dict
 
 _INDEX = IndexType()
 _SHARED_MEMORY = "dynamic_shared_memory_size"
@@ -75,8 +75,23 @@ def _print_level(
         )
 
 
+class _LaunchSizes(Extension):
+    @property
+    def grid_size(self: Any) -> tuple[SSAValue, SSAValue, SSAValue]:
+        return self.gridSizeX, self.gridSizeY, self.gridSizeZ
+
+    @property
+    def block_size(self: Any) -> tuple[SSAValue, SSAValue, SSAValue]:
+        return self.blockSizeX, self.blockSizeY, self.blockSizeZ
+
+    @property
+    def cluster_size(self: Any) -> tuple[SSAValue, ...]:
+        sizes = (self.clusterSizeX, self.clusterSizeY, self.clusterSizeZ)
+        return tuple(size for size in sizes if size is not None)
+
+
 @redefines(stock.LaunchOp)
-class LaunchOp(KernelOp):
+class LaunchOp(KernelOp, _LaunchSizes):
     """Runs its body on a grid.
 
     The body's arguments are x, y and z of: the block's id, the thread's id, the grid's size, the
@@ -103,12 +118,12 @@ class LaunchOp(KernelOp):
     def __init__(
         self,
         body: Region,
-        gridSize: Sequence[SSAValue | Operation],
-        blockSize: Sequence[SSAValue | Operation],
-        clusterSize: Sequence[SSAValue | Operation] = (),
+        gridSize: Sequence[Value],
+        blockSize: Sequence[Value],
+        clusterSize: Sequence[Value] = (),
         async_launch: bool = False,
-        asyncDependencies: Sequence[SSAValue | Operation] = (),
-        dynamicSharedMemorySize: SSAValue | Operation | None = None,
+        asyncDependencies: Sequence[Value] = (),
+        dynamicSharedMemorySize: Value | None = None,
     ) -> None:
         sizes = (*gridSize, *blockSize, *(clusterSize or [None] * 3))
         super().__init__(
@@ -116,18 +131,6 @@ class LaunchOp(KernelOp):
             result_types=[token_type(async_launch)],
             regions=[body],
         )
-
-    @property
-    def grid_size(self) -> tuple[SSAValue, SSAValue, SSAValue]:
-        return self.gridSizeX, self.gridSizeY, self.gridSizeZ
-
-    @property
-    def block_size(self) -> tuple[SSAValue, SSAValue, SSAValue]:
-        return self.blockSizeX, self.blockSizeY, self.blockSizeZ
-
-    @property
-    def cluster_size(self) -> tuple[SSAValue, ...]:
-        return _cluster_size(self)
 
     @property
     def block_ids(self) -> tuple[BlockArgument, ...]:
@@ -220,20 +223,12 @@ class TerminatorOp(Extension, stock.TerminatorOp):
 
 
 @adds_syntax
-class LaunchFuncOp(Extension, stock.LaunchFuncOp):
+class LaunchFuncOp(_LaunchSizes, stock.LaunchFuncOp):
     """Runs the kernel `@module::@function` on a grid."""
-
-    @property
-    def grid_size(self) -> tuple[SSAValue, SSAValue, SSAValue]:
-        return self.gridSizeX, self.gridSizeY, self.gridSizeZ
-
-    @property
-    def block_size(self) -> tuple[SSAValue, SSAValue, SSAValue]:
-        return self.blockSizeX, self.blockSizeY, self.blockSizeZ
 
     def verify_(self) -> None:
         super().verify_()
-        if len(_cluster_size(self)) not in (0, 3):
+        if len(self.cluster_size) not in (0, 3):
             raise VerifyException("cluster size must be all present")
         if len({size.type for size in (*self.grid_size, *self.block_size)}) > 1:
             raise VerifyException("expected the grid and block sizes to have one type")
@@ -288,7 +283,7 @@ class LaunchFuncOp(Extension, stock.LaunchFuncOp):
             with printer.delimited(" <", ">"):
                 print_typed_operand(self.asyncObject)
         print_parts(printer, " ", self.kernel)
-        if cluster := _cluster_size(self):
+        if cluster := self.cluster_size:
             print_parts(printer, " clusters in (", cluster, ")")
         print_parts(printer, " blocks in (", self.grid_size, ") threads in (", self.block_size, ")")
         if self.gridSizeX.type != _INDEX:
@@ -298,8 +293,3 @@ class LaunchFuncOp(Extension, stock.LaunchFuncOp):
             with printer.delimited(" args(", ")"):
                 printer.print_list(self.kernelOperands, print_typed_operand)
         print_attr_dict(printer, self, ["kernel"])
-
-
-def _cluster_size(op: LaunchOp | LaunchFuncOp) -> tuple[SSAValue, ...]:
-    sizes = (op.clusterSizeX, op.clusterSizeY, op.clusterSizeZ)
-    return tuple(size for size in sizes if size is not None)

@@ -1,7 +1,6 @@
 """`async [%token, ...]`, which orders the host's work on the device."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from xdsl.dialects.gpu import AsyncTokenType
 from xdsl.ir import SSAValue
@@ -11,22 +10,17 @@ from xdsl.printer import Printer
 from xdsl_gpu_reduce.dialects.syntax import print_parts
 
 
-class Async(NamedTuple):
-    token: Sequence[AsyncTokenType]
-    """The type of the op's optional token result."""
-    dependencies: Sequence[SSAValue]
-
-
 def token_type(is_async: object) -> list[AsyncTokenType]:
     return [AsyncTokenType()] if is_async else []
 
 
-def parse_async(parser: Parser) -> Async:
+def parse_async(parser: Parser) -> tuple[Sequence[AsyncTokenType], Sequence[SSAValue]]:
+    """The type of the optional token result, and the tokens that the op waits for."""
     token = token_type(parser.parse_optional_keyword("async"))
     dependencies = parser.parse_optional_comma_separated_list(
         parser.Delimiter.SQUARE, lambda: parser.parse_operand(AsyncTokenType())
     )
-    return Async(token, dependencies or ())
+    return token, dependencies or ()
 
 
 def print_async(printer: Printer, token: SSAValue | None, dependencies: Sequence[SSAValue]) -> None:

@@ -1,0 +1,33 @@
+"""The root has every public name, and release 0.1's module paths are still their homes."""
+
+from importlib import import_module
+
+import pytest
+
+import xdsl_gpu_reduce
+
+RELEASED = {
+    "checking": "Verdict check",
+    "drawing": "draw",
+    "errors": "Refusal",
+    "overlay": "register",
+    "passes": "LowerGpuAllReducePass LowerGpuSubgroupReducePass lower",
+    "reading": "parse read",
+    "simulator": "Fault Launcher Problem launch run_main",
+    "toolchain": "ToolError to_assembly to_llvm_ir",
+    "toolchain.program": "compile_module",
+}
+
+
+@pytest.mark.parametrize("path", RELEASED)
+def test_a_released_import_gives_what_the_root_does(path):
+    module = import_module(f"xdsl_gpu_reduce.{path}")
+    for name in RELEASED[path].split():
+        assert getattr(module, name) is getattr(xdsl_gpu_reduce, name)
+        assert getattr(module, name).__module__.startswith(module.__name__)
+
+
+def test_every_name_of_the_root_loads():
+    assert all(callable(getattr(xdsl_gpu_reduce, name)) for name in xdsl_gpu_reduce.__all__)
+    with pytest.raises(AttributeError):
+        _ = xdsl_gpu_reduce.lowr

@@ -1,0 +1,32 @@
+"""The settings that we change for the whole Python process."""
+
+import gc
+import sys
+from functools import cache
+from types import TracebackType
+
+
+def deepen_stack() -> None:
+    """Our hooks add frames to each level of the parser's recursion; xDSL must still get as deep."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2000))
+
+
+def collect_garbage_rarely() -> None:
+    """IR is a great many objects that live on, so frequent collections find nothing."""
+    gc.set_threshold(200_000)
+
+
+@cache
+def print_refusals_plainly() -> None:
+    """`xdsl-opt` catches nothing that a pass raises, and a refusal needs no traceback."""
+    from xdsl_gpu_reduce.errors import Refusal
+
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if isinstance(error, Refusal):
+            print(error, file=sys.stderr)
+        else:
+            previous(kind, error, trace)
+
+    sys.excepthook = hook
