@@ -1,30 +1,24 @@
-"""Joins the lowering to the simulator's checker. Neither knows of the other."""
+"""Decides whether a lowered kernel computes what its source does.
+
+Both run on made-up inputs while the simulator tracks each value as an expression of the inputs,
+a term. If every output gets the same term in both, they agree on all inputs. If not, the terms
+are evaluated on many inputs in search of a counterexample, which is then run.
+"""
 
 from collections.abc import Iterable
+from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xdsl_gpu_reduce.checking.arguments import Given
-from xdsl_gpu_reduce.checking.harness import names_target
-from xdsl_gpu_reduce.checking.report import Report, Verdict
-from xdsl_gpu_reduce.checking.sweep import compare
-from xdsl_gpu_reduce.passes import lower
+from xdsl_gpu_reduce.checking.harness import lowered_copy, pair_kernels
+from xdsl_gpu_reduce.checking.report import Report, Verdict, summarise
+from xdsl_gpu_reduce.checking.sweep import Sweep
 from xdsl_gpu_reduce.simulator import Sizes
-from xdsl_gpu_reduce.simulator.execution.signatures import kernels_in
+from xdsl_gpu_reduce.simulator.execution.signatures import Given
 from xdsl_gpu_reduce.simulator.machine.faults import Limits
 from xdsl_gpu_reduce.simulator.machine.state import Progress
-from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP
 
-__all__ = ["Report", "Verdict", "check", "lowered_copy"]
-
-
-def lowered_copy(module: ModuleOp, chip: str | None, subgroup_size: int | None) -> ModuleOp:
-    """Our lowering, for the chip that the simulator would choose."""
-    if chip is None and not any(map(names_target, kernels_in(module).values())):
-        chip = DEFAULT_CHIP.name
-    copy = module.clone()
-    lower(copy, chip, subgroup_size)
-    return copy
+__all__ = ["Report", "Verdict", "check"]
 
 
 def check(
@@ -48,15 +42,9 @@ def check(
     """
     if lowered is None:
         lowered = lowered_copy(module, chip, subgroup_size)
-    return compare(
-        module,
-        lowered,
-        kernel=kernel,
-        chip=chip,
-        subgroup_size=subgroup_size,
-        blocks=blocks,
-        grid=grid,
-        args=args,
-        limits=limits,
-        progress=progress,
-    )
+    harnesses = list(pair_kernels(module, lowered, kernel, chip, subgroup_size, args, limits))
+    blocks = list(blocks)
+    sweeps = [Sweep(harness, blocks, grid) for harness in harnesses]
+    done, total = count(1), sum(len(sweep.blocks) for sweep in sweeps)
+    findings = (sweep.run(lambda: progress and progress(next(done), total)) for sweep in sweeps)
+    return summarise(dict(zip((each.title for each in harnesses), findings, strict=True)))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator import Launcher
 from xdsl_gpu_reduce.simulator.execution.decoder import refusing
 from xdsl_gpu_reduce.simulator.execution.kernels import size_operands
+from xdsl_gpu_reduce.simulator.execution.signatures import Given
 from xdsl_gpu_reduce.simulator.machine.faults import Limits, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Session
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, to_words
@@ -20,8 +21,6 @@ from xdsl_gpu_reduce.simulator.ops.printing import format_scalars
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.value import Value
 
-Given = Mapping[str | int, Any]
-"""By a parameter's name or position: a scalar's value, or a memref's shape."""
 _MAX_MADE_UP_ITEMS = 1 << 23
 
 
@@ -109,9 +108,9 @@ class ArgumentMaker:
         )
 
     def counts(self, threads: int) -> list[int]:
-        """Values for the integers that nothing fixes. They tend to be bounds, so one is ragged."""
-        ragged = threads - threads // 3 if self.guesses_integers else threads
-        return list(dict.fromkeys((threads, ragged)))
+        """Values for integers that nothing fixes. They tend to be bounds, so one leaves a tail."""
+        fewer = threads - threads // 3 if self.guesses_integers else threads
+        return list(dict.fromkeys((threads, fewer)))
 
     def candidates(self, block: Shape, grid: Shape, blocks: int, count: int) -> Iterator[Arguments]:
         """Arguments to try until the kernel runs: ever larger, then fit to be indices."""

@@ -10,7 +10,7 @@ from xdsl_gpu_reduce.simulator import Launcher
 from xdsl_gpu_reduce.simulator.values.attributes import data
 
 # These let a compiler change results, where the simulator computes as if they were absent.
-_LICENCES = frozenset(("nnan", "ninf", "nsz"))
+_UNSAFE_FLAGS = frozenset(("nnan", "ninf", "nsz"))
 
 
 def _ops(launcher: Launcher) -> list[Operation]:
@@ -18,14 +18,14 @@ def _ops(launcher: Launcher) -> list[Operation]:
     return [op for root in (launcher.op, *launcher.kernel.decoder.functions) for op in root.walk()]
 
 
-def _licences(op: Operation) -> frozenset[str]:
-    return _LICENCES & {flag.value for flag in data(op, "fastmath") or ()}
+def _unsafe_flags(op: Operation) -> frozenset[str]:
+    return _UNSAFE_FLAGS & {flag.value for flag in data(op, "fastmath") or ()}
 
 
 def in_code(source: Launcher, lowered: Launcher) -> str | None:
-    granted = {flag for op in _ops(source) for flag in _licences(op)}
+    granted = {flag for op in _ops(source) for flag in _unsafe_flags(op)}
     for op in _ops(lowered):
-        if added := _licences(op) - granted:
+        if added := _unsafe_flags(op) - granted:
             flags = ",".join(sorted(added))
             return f"'{op.name}' at {place(op)} has fastmath<{flags}>, which the source does not"
     return None

@@ -15,19 +15,18 @@ from xdsl_gpu_reduce.checking.outputs import Output, differing_terms, outputs_of
 from xdsl_gpu_reduce.checking.report import Finding, Verdict
 from xdsl_gpu_reduce.checking.trials import Trials
 from xdsl_gpu_reduce.errors import place
-from xdsl_gpu_reduce.simulator import Launcher
 from xdsl_gpu_reduce.simulator.machine.faults import name_all
 from xdsl_gpu_reduce.simulator.values.terms import Input, Term
 
 # Budgets, in evaluated operands: for all trials, and for those in memory at once.
 _EVALUATIONS, _AT_ONCE = 1 << 27, 1 << 24
 _EXAMPLES_PER_BATCH = 3
-_RUNS, _RUNS_IF_STEERED = 4, 96
+_RUNS, _RUNS_IF_DEPENDENT = 4, 96
 
 
 class Comparison:
-    def __init__(self, harness: Harness, source: Launcher, lowered: Launcher) -> None:
-        self._harness, self._source, self._lowered = harness, source, lowered
+    def __init__(self, harness: Harness) -> None:
+        self._harness, self._source, self._lowered = harness, harness.source, harness.lowered
         self._rounding = False
         """Results have differed where the order of float arithmetic may be the reason."""
         self._unassociative: str | None = None
@@ -60,21 +59,25 @@ class Comparison:
     def _explore(self, source: Outcome, lowered: Outcome, outputs: list[Output]) -> Finding:
         """The runs agree. Proves that all would, or else tries other inputs."""
         plainly_unassociative = self._unassociative
-        steered = source.tracker.steered_by or lowered.tracker.steered_by
+        dependent = source.tracker.first_dependence or lowered.tracker.first_dependence
         pairs = differing_terms(outputs) | lowered.tracker.must_agree
         readers = lowered.tracker.readers | source.tracker.readers
         trials = Trials(source.arguments, self._harness.terms, readers)
-        orders = Orders(self._harness, self._source, self._lowered)
+        orders = Orders(self._harness)
         twins = orders.suspects(source, lowered, outputs) if readers else []
-        if not (pairs or steered or twins):
+        if not (pairs or dependent or twins):
             return Finding(Verdict.RIGHT)
         # Where the reduction itself branches on data, a term shows only the inputs that won.
-        branches = lowered.tracker.steerings > source.tracker.steerings
+        branches = lowered.tracker.dependences > source.tracker.dependences
         found, tried = self._search(trials, pairs) if pairs else (None, 1)
-        if steered:  # The terms say little of other inputs: only runs count.
+        if dependent:  # The terms say little of other inputs: only runs count.
             self._rounding, tried = False, 1
-        runs = _RUNS_IF_STEERED + 2 * trials.thread_count * branches if steered else _RUNS
-        if found := found or self._run_trials(trials, runs) or orders.convict(twins, trials):
+        runs = _RUNS_IF_DEPENDENT + 2 * trials.thread_count * branches if dependent else _RUNS
+        if (
+            found := found
+            or self._run_trials(trials, runs)
+            or orders.find_counterexample(twins, trials)
+        ):
             return found
         if plainly_unassociative:
             reason = f"results differ, but the body at {plainly_unassociative} is not associative"
@@ -88,8 +91,8 @@ class Comparison:
                 reason = f"a result {lack}, but no input was found on which that shows"
                 return Finding(Verdict.UNDECIDED, (reason,))
         lines = [
-            f"data steers '{steered.name}' at {place(steered)}"
-            if steered
+            f"'{dependent.name}' at {place(dependent)} is control- or address-dependent"
+            if dependent
             else "no result lacks an input, but the two combine them in different ways"
         ]
         if body := self._unassociative:
@@ -131,7 +134,7 @@ class Comparison:
         return self._judge(source, lowered, outputs_of(source, lowered))
 
     def _judge(self, source: Outcome, lowered: Outcome, outputs: list[Output]) -> Finding | None:
-        """Convicts if the results of these runs differ, and not by a legal change of order."""
+        """Says wrong if the results of these runs differ, and not by a legal change of order."""
         differing = [output for output in outputs if not output.same_bits]
         if not (pairs := differing_terms(differing)):
             return None

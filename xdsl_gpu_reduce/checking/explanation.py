@@ -24,30 +24,11 @@ def show_scalars(bits: Array, element: Element) -> list[str]:
     ]
 
 
-def contributors(source: Tracker) -> dict[Term, int]:
-    """The thread that each input, and each value that enters a reduction, comes from."""
-    found = dict(source.readers)
-    for reduction in reversed(source.reductions):
-        if (terms := reduction.operand.terms) is None:
-            continue
-        terms = np.where(reduction.group >= 0, terms, 0)
-        for term, thread in zip(
-            terms[terms > 0].tolist(), terms.nonzero()[1].tolist(), strict=True
-        ):
-            node = source.terms.node(term)
-            # A thread's own running sum dissolves into the reduction's.
-            parts = source.terms.children(term) if isinstance(node, Fold) else ()
-            found.update({part: thread for part in parts if part > 0 and part not in found})
-            if np.count_nonzero(terms == term) == 1 or term not in found:
-                found[term] = thread
-    return found
-
-
 class Explainer:
     def __init__(self, source: Tracker, lowered: Tracker) -> None:
         self._terms = source.terms
         self._readers = lowered.readers | source.readers
-        self._owners = lowered.readers | contributors(source)
+        self._owners = lowered.readers | source.contributors()
 
     def _inputs(self, term: Term) -> set[Term]:
         return {t for t in self._terms.below([term]) if t in self._readers}

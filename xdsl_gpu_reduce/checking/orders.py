@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar, cast
 
 import numpy as np
@@ -12,7 +13,6 @@ from xdsl_gpu_reduce.checking.harness import Harness, Outcome
 from xdsl_gpu_reduce.checking.outputs import Output
 from xdsl_gpu_reduce.checking.report import Finding, Verdict
 from xdsl_gpu_reduce.checking.trials import Trials
-from xdsl_gpu_reduce.simulator import Launcher
 from xdsl_gpu_reduce.simulator.machine.state import pick
 from xdsl_gpu_reduce.simulator.machine.trace import Event, Executed
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element, element_of
@@ -48,9 +48,9 @@ def may_round(event: Event) -> bool:
 class Orders:
     """Runs the kernels with terms that remember the order."""
 
-    def __init__(self, harness: Harness, source: Launcher, lowered: Launcher) -> None:
-        self._harness = replace(harness, terms=harness.ordered_terms)
-        self._source, self._lowered = source, lowered
+    def __init__(self, harness: Harness) -> None:
+        self._run, self._terms = partial(harness.run, ordered=True), harness.ordered_terms
+        self._source, self._lowered = harness.source, harness.lowered
 
     def suspects(self, source: Outcome, lowered: Outcome, outputs: Sequence[Output]) -> list[Twins]:
         """`lowered` must be traced with `may_round`."""
@@ -59,16 +59,16 @@ class Orders:
             for r in source.tracker.reductions
         ):
             return []
-        ordered = self._harness.run(self._lowered, source.arguments, traced=may_round)
+        ordered = self._run(self._lowered, source.arguments, traced=may_round)
         found = _terms(ordered, outputs)
         twins: list[Twins] = []
         if _unlike(outputs, ((output.terms[0], output.element) for output in outputs), found):
             # The source may itself add in different orders.
-            wanted = _terms(self._harness.run(self._source, source.arguments), outputs)
+            wanted = _terms(self._run(self._source, source.arguments), outputs)
             elements = (output.element for output in outputs)
             twins += _unlike(outputs, zip(wanted, elements, strict=True), found)
         # Only if every input takes one path does a step of the trace name a register.
-        if not lowered.tracker.steered_by:
+        if not lowered.tracker.first_dependence:
             twins += self._registers(_results(source), lowered, ordered, found)
         return twins
 
@@ -85,17 +85,17 @@ class Orders:
             if len(np.unique(found[chosen])) == len(np.unique(wanted[chosen])):
                 continue
             # Lanes may hold what they like, if nothing reads them.
-            used = used or set(self._harness.terms.below(stored))
+            used = used or set(self._terms.below(stored))
             chosen &= np.isin(found, list(used))
             element = element_of(steps[0].op.results[0].type)
             places = [_Register(index, tuple(at), element) for at in np.argwhere(chosen).tolist()]
             yield from _unlike(places, wanted[chosen].tolist(), found[chosen].tolist())
 
-    def convict(self, suspects: Sequence[Twins], trials: Trials) -> Finding | None:
+    def find_counterexample(self, suspects: Sequence[Twins], trials: Trials) -> Finding | None:
         """Looks for inputs on which twins get different bits."""
         for sample in range(_SAMPLES if suspects else 0):
             arguments = trials.fractions(signed=sample % 2 == 1)
-            lowered = self._harness.run(self._lowered, arguments, tracked=False, traced=may_round)
+            lowered = self._run(self._lowered, arguments, tracked=False, traced=may_round)
             if not lowered.fault and (found := self._example(suspects, lowered)):
                 return found
         return None
@@ -112,10 +112,10 @@ class Orders:
             bits = np.array([read(a), read(b)], a.element.dtype)
             if a.element.same(bits[:1], bits[1:]).all():
                 continue
-            source = self._harness.run(self._source, lowered.arguments)
+            source = self._run(self._source, lowered.arguments)
             outputs = [twin for twin in (a, b) if isinstance(twin, Output)]
             if source.fault or len(set(_terms(source, outputs))) > 1:
-                return None  # These inputs steer the source another way.
+                return None  # These inputs take the source another way.
             lines = (
                 f"threads {a.thread} and {b.thread} combine the same inputs "
                 "in different orders, so their bits differ",

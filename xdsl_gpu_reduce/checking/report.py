@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from xdsl_gpu_reduce.simulator.machine.faults import Shape, name_all
+from xdsl_gpu_reduce.simulator.machine.faults import Shape, name_blocks
 
 
 class Verdict(Enum):
@@ -47,13 +47,6 @@ def _overall(findings: Sequence[Finding]) -> Verdict:
     verdicts = {finding.verdict for finding in findings if not finding.idle}
     worst_first = (Verdict.WRONG, Verdict.UNDECIDED, Verdict.RIGHT)
     return next((verdict for verdict in worst_first if verdict in verdicts), Verdict.UNDECIDED)
-
-
-def name_blocks(blocks: Sequence[Shape]) -> str:
-    sizes = [block[0] for block in blocks if block[1:] == (1, 1)]
-    shapes = ", ".join("x".join(map(str, block)) for block in blocks if block[1:] != (1, 1))
-    parts = [name_all("block size", sizes, most=12)] if sizes else []
-    return ", ".join(parts + [f"block {shapes}"] * bool(shapes))
 
 
 def _section(title: str, findings: dict[Shape, Finding]) -> str:

@@ -5,7 +5,13 @@ Runs both in the simulator on made-up inputs, and tracks which inputs reach each
 
 import argparse
 
-from xdsl_gpu_reduce.cli.common import Status, add_common_arguments, block_shape, write_output
+from xdsl_gpu_reduce.cli.common import (
+    Status,
+    add_common_arguments,
+    block_shape,
+    with_flags,
+    write_output,
+)
 from xdsl_gpu_reduce.cli.simulation import (
     add_kernel_arguments,
     kernel_options,
@@ -43,6 +49,6 @@ def run(args: argparse.Namespace) -> Status:
     modules = read_pair(args)
     with progress_bar("sizes") as progress:
         report = check(*modules, blocks=args.block, progress=progress, **kernel_options(args))
-    write_output(args.output, f"{report}\n")
+    write_output(args.output, with_flags(f"{report}\n", "args", "blocks", "grid"))
     statuses = {Verdict.RIGHT: Status.FINE, Verdict.WRONG: Status.WRONG}
     return statuses.get(report.verdict, Status.NO_VERDICT)

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> Status:
     printed: list[str] = []
     module = read(args.file)
     if args.lower:
-        from xdsl_gpu_reduce.checking import lowered_copy
+        from xdsl_gpu_reduce.checking.harness import lowered_copy
 
         module = lowered_copy(module, args.chip, args.subgroup_size)
     try:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xdsl_gpu_reduce.checking.explanation import contributors
 from xdsl_gpu_reduce.simulator.values.terms import Fold, Input, Term
 from xdsl_gpu_reduce.simulator.values.tracking import Tracker
 
@@ -25,7 +24,7 @@ class Share:
 class Coverage:
     def __init__(self, source: Tracker, lowered: Tracker) -> None:
         self._terms = source.terms
-        self._owners = lowered.readers | contributors(source)
+        self._owners = lowered.readers | source.contributors()
         self._origins = [frozenset[int]()]
         for term, node in enumerate(self._terms.nodes[1:], 1):
             own = frozenset([node.argument] if isinstance(node, Input) else [])

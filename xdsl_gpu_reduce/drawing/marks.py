@@ -1,52 +1,46 @@
 """Makes each thread's operand of a reduction an input in its own right.
 
 An operand need not come from memory: it may be a thread id, or a constant that pads a row. So
-the picture follows marks, put on the operands in copies of both modules.
+the picture follows marks: fresh input terms, given to the operands in both modules as they run.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import I64, FileLineColLoc, IntegerAttr, ModuleOp, i64
-from xdsl.ir import Operation, OpResult, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from xdsl_gpu_reduce.checking.harness import REDUCTIONS
-from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
 from xdsl_gpu_reduce.simulator.execution.signatures import captures, kernels_in
-from xdsl_gpu_reduce.simulator.machine.state import Machine
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function
-from xdsl_gpu_reduce.simulator.values.attributes import number
-from xdsl_gpu_reduce.simulator.values.elements import Array, element_of
+from xdsl_gpu_reduce.simulator.values.elements import Array, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.terms import Input, Term
 from xdsl_gpu_reduce.simulator.values.tracking import Tracker
 from xdsl_gpu_reduce.simulator.values.value import Value
 
-
-@irdl_op_definition
-class _MarkOp(IRDLOperation):
-    name = "drawing.mark"
-
-    value = operand_def()
-    result = result_def()
-    key = prop_def(IntegerAttr[I64])
+Marks = dict[Operation | Block, list[tuple[SSAValue, int]]]
+"""After each op and at the start of each block: the values to mark, each with its mark's key."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class MarkTracker(Tracker):
+    marks: Marks
+    lane_count: int
     uses: Counter[int] = field(default_factory=Counter[int])
-    """How often each mark has run: each trip of a loop has inputs of its own."""
+    """How often each mark has run: each iteration of a loop has inputs of its own."""
 
-    def mark(self, key: int, threads: int, length: int, width: int) -> Array:
-        start = self.uses[key] * threads * length
-        self.uses[key] += 1
-        # A negative argument is a mark.
-        marks = [self.terms.intern(Input(~key, start + i), width) for i in range(threads * length)]
-        self.readers.update((term, i // length) for i, term in enumerate(marks))
-        return np.array(marks).reshape(1, threads, length)
+    def defined(self, owner: Operation | Block, values: dict[int, Any]) -> None:
+        for value, key in self.marks.get(owner, ()):
+            width, length = element_of(value.type).width, length_of(value.type)
+            positions = range(self.uses[key], self.uses[key] + self.lane_count * length)
+            self.uses[key] = positions.stop
+            # A negative argument is a mark.
+            terms = [self.terms.intern(Input(~key, at), width) for at in positions]
+            self.readers.update((term, i // length) for i, term in enumerate(terms))
+            values[id(value)] = replace(values[id(value)], terms=np.reshape(terms, (1, -1, length)))
 
     def apply(self, function: Function, operands: Sequence[Value], active: Array) -> Array | None:
         """A marked thread id may also pick lanes, and such a choice carries no input."""
@@ -60,20 +54,9 @@ class MarkTracker(Tracker):
         return len(leaves) == 1
 
 
-@handles(_MarkOp.name)
-def _mark(op: Operation, decoder: Decoder) -> RunOp:
-    key, width = number(op, "key"), element_of(op.results[0].type).width
-
-    def mark(m: Machine, value: Value) -> Value:
-        assert isinstance(m.tracker, MarkTracker)
-        return replace(value, terms=m.tracker.mark(key, m.lane_count, value.bits.shape[2], width))
-
-    return mark
-
-
-def marked(source: ModuleOp, lowered: ModuleOp) -> tuple[ModuleOp, ModuleOp]:
+def find_marks(source: ModuleOp, lowered: ModuleOp) -> Marks:
     """An operand that cannot be found again in `lowered` is followed from the loads instead."""
-    source, lowered = source.clone(), lowered.clone()
+    marks: Marks = defaultdict(list)
     numbers: dict[Hashable, int] = {}
     before, after = (_number_values(module, numbers) for module in (source, lowered))
     by_number: dict[int, list[SSAValue]] = defaultdict(list)
@@ -87,8 +70,9 @@ def marked(source: ModuleOp, lowered: ModuleOp) -> tuple[ModuleOp, ModuleOp]:
         twins = by_place.get(_place(operand)) or by_number.get(before.get(operand, -1))
         for module, values in ((source, [operand]), (lowered, twins)) if twins else ():
             for value in values:
-                _put_mark(module, value, key)
-    return source, lowered
+                for owner in _where_defined(module, value):
+                    marks[owner].append((value, key))
+    return marks
 
 
 def _place(value: SSAValue) -> Hashable:
@@ -112,21 +96,7 @@ def _number_values(module: ModuleOp, numbers: dict[Hashable, int]) -> dict[SSAVa
     return found
 
 
-def _put_mark(module: ModuleOp, value: SSAValue, key: int) -> None:
+def _where_defined(module: ModuleOp, value: SSAValue) -> list[Operation | Block]:
     # The host does not run, so a value that a launch captures is marked where the launch begins.
     launches = (op for op in kernels_in(module).values() if op.name == "gpu.launch")
-    capturing = [op for op in launches if value in captures(op)]
-    for at in [launch.regions[0].blocks[0] for launch in capturing] or [value.owner]:
-        point = InsertPoint.after(at) if isinstance(at, Operation) else InsertPoint.at_start(at)
-        _insert(value, key, point)
-
-
-def _insert(value: SSAValue, key: int, point: InsertPoint) -> None:
-    scope = point.block.parent_region()
-    assert scope is not None
-    if uses := [use for use in value.uses if scope.is_ancestor(use.operation)]:
-        properties = {"key": IntegerAttr(key, i64)}
-        mark = _MarkOp.create(operands=[value], result_types=[value.type], properties=properties)
-        Rewriter.insert_op(mark, point)
-        for use in uses:
-            use.operation.operands[use.index] = mark.result
+    return [op.regions[0].blocks[0] for op in launches if value in captures(op)] or [value.owner]

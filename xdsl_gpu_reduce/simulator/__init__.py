@@ -184,13 +184,7 @@ def launch(
 ) -> None:
     """Runs a kernel on NumPy arrays, in place. `kernel` may be None if the module has only one.
 
-    A memref takes an array of its shape, with one more axis for vector elements. Floats need the
-    very dtype (`ml_dtypes.bfloat16` for bf16). An integer needs a signed or unsigned dtype of the
-    next size up (i7: 8 bits, i24: 32, i48 and index: 64) or `object`, which alone serves above
-    64 bits; i1 also takes `bool`. Only the low bits are read. Results come back zero-extended in
-    unsigned and `bool` arrays and for i1, else sign-extended. A scalar takes a number.
-
-    The chip defaults to the module's target, else sm_80; `generic` defaults to 32 lanes.
+    A memref takes an array of its shape and element size; `docs/simulator.md` has the details.
     Raises `Fault` if the program is wrong and `Refusal` for bad arguments, unsupported ops and
     limits. The arrays are then unchanged.
     """

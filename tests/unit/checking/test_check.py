@@ -115,7 +115,7 @@ def test_either_zero_may_be_the_maximum_where_arith_says_so():
     expect(judge(reduce("maxnumf", "f32"), lowered, "f32"), UNDECIDED, "the sign of a zero")
 
 
-def test_a_sum_in_a_wider_type_is_not_convicted():
+def test_a_sum_in_a_wider_type_is_not_wrong():
     lowered = shuffles("addf", "f32", start="%v").replace("%r =", "%sum =")
     lowered = f"%v = arith.extf %x : f16 to f32\n{lowered}\n%r = arith.truncf %sum : f32 to f16"
     expect(judge(reduce("add", "f16"), lowered, "f16"), RIGHT, "tested, not proved")
@@ -182,7 +182,7 @@ def test_a_body_that_is_not_commutative():
     expect(judge(source, butterfly(first)), WRONG)
 
 
-def test_a_body_that_is_not_associative_convicts_nobody():
+def test_a_body_that_is_not_associative_blames_nobody():
     step = "%square{n} = arith.muli {a}, {a} : i32\n{r} = arith.addi %square{n}, {b}"
     source = body_reduce(step.format(n=0, a="%a", b="%b", r="%y") + " : i32\ngpu.yield %y : i32")
     lowered = butterfly(step, distances=(16, 8, 4, 2, 1)).replace("%r =", "%own =")
@@ -198,9 +198,14 @@ LOSE_ONE = """%lost = arith.cmpi eq, %t, %c{} : index
     """
 
 
-def test_data_that_steers_is_tested_and_not_proved():
+def test_data_that_decides_a_branch_is_tested_and_not_proved():
     report = judge(reduce("maxsi"), butterfly(BRANCHING_MAX))
-    expect(report, RIGHT, "tested, not proved", "data steers 'scf.if'")
+    expect(
+        report,
+        RIGHT,
+        "tested, not proved",
+        "is control- or address-dependent",
+    )
     assert not report.proved
 
 
@@ -211,9 +216,9 @@ def test_an_input_that_a_branching_reduction_loses(thread):
 
 
 def test_an_input_that_is_lost_after_a_branch_on_data():
-    steer = "%big = arith.cmpi sgt, %x, %i9 : i32\nscf.if %big { scf.yield }\n"
-    lowered = steer + LOSE_ONE.format(700) + shuffles("maxsi", start="%v")
-    expect(judge(steer + reduce("maxsi"), lowered, blocks=[1024]), WRONG, "input of thread 700")
+    branch = "%big = arith.cmpi sgt, %x, %i9 : i32\nscf.if %big { scf.yield }\n"
+    lowered = branch + LOSE_ONE.format(700) + shuffles("maxsi", start="%v")
+    expect(judge(branch + reduce("maxsi"), lowered, blocks=[1024]), WRONG, "input of thread 700")
 
 
 def test_races_and_undefined_values():
@@ -342,7 +347,7 @@ def test_memrefs_grow_until_the_kernel_fits():
 def test_a_cube_that_would_not_fit_in_memory_is_not_made():
     body = "%v = memref.load %cube[%t, %c0, %c0] : memref<?x?x?xi8>\n" + block_reduce()
     report = judge(body, arguments=", %cube: memref<?x?x?xi8>", blocks=[1024])
-    expect(report, UNDECIDED, "set them with --arg")
+    expect(report, UNDECIDED, "set `args`")
 
 
 def test_generic_is_checked_at_both_sizes():

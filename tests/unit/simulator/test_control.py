@@ -1,4 +1,4 @@
-"""Threads that part and meet again, their ids, and the Python interface."""
+"""Threads that diverge and reconverge, their ids, and the Python interface."""
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +9,7 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.reading import parse
 from xdsl_gpu_reduce.simulator import Fault, Launcher, Problem, launch
 
-# Each makes `%v = x * t` with a loop of `t` trips.
+# Each makes `%v = x * t` with a loop of `t` iterations.
 LOOPS = {
     "scf.for": """%v = scf.for %n = %c0 to %t step %c1 iter_args(%s = %i0) -> i32 {
           %more = arith.addi %s, %x : i32

@@ -131,11 +131,11 @@ def test_no_race(body, right):
     assert run(body, 32)[:2] == right
 
 
-def test_a_race_between_the_trips_of_a_loop():
-    trip = PARTNER + OWN + BARRIER + load("%partner", "%v")
+def test_a_race_between_the_iterations_of_a_loop():
+    iteration = PARTNER + OWN + BARRIER + load("%partner", "%v")
     loop = "scf.for %n = %c0 to %c2 step %c1 {{ {} }}\n" + load("%t")
-    assert fault(loop.format(trip)).problem is Problem.RACE
-    assert run(loop.format(trip + BARRIER), 2) == [1, 2]
+    assert fault(loop.format(iteration)).problem is Problem.RACE
+    assert run(loop.format(iteration + BARRIER), 2) == [1, 2]
 
 
 def test_a_race_through_views_of_different_widths():
@@ -162,7 +162,7 @@ def test_what_all_threads_must_reach(body):
     assert run(below(0, body), 2) == [1, 2]
 
 
-def test_a_barrier_in_a_loop_whose_trips_differ():
+def test_a_barrier_in_a_loop_whose_iterations_differ():
     body = "scf.for %n = %c0 to %t step %c1 { gpu.barrier }\n%r = arith.addi %x, %x : i32"
     assert "not reached by thread 0" in str(fault(body))
 
@@ -176,7 +176,7 @@ def shfl(mask, distance=1):
     [
         (shfl("%i3"), 4, "leaves out the caller, lane 2"),
         (shfl("%i_1"), 20, "names lanes 20-31, which the last warp lacks"),
-        (below(16, shfl("%i_1")), 32, "names lanes 16-31, dead here"),
+        (below(16, shfl("%i_1")), 32, "names lanes 16-31, which are on"),
         ("%mask = arith.addi %x, %x : i32\n%own = arith.subi %mask, %i1 : i32\n" + shfl("%own"), 2,
          "differs from the mask of lane 0"),
     ],

@@ -42,7 +42,7 @@ def verdict(body, lowered, chip, threads):
         (TWICE, "sm_80", 64, Problem.RACE, "loads that byte in 'memref.load', with no barrier"),
         (BLOCK_SUM, "sm_80", 96, Problem.RACE, "stores 2080 to byte 0 .* stores 4656"),
         (SUBGROUP_SUM, "gfx942", 40, Problem.UNDEFINED, "reads lane 63, a dead lane"),
-        (below(20, SUBGROUP_SUM), "sm_80", 32, Problem.MEMBER_MASK, "lanes 20-31, dead here"),
+        (below(20, SUBGROUP_SUM), "sm_80", 32, Problem.MEMBER_MASK, "lanes 20-31, which are on"),
     ],
     ids=["loop", "three warps", "partial wave", "branch"],
 )

@@ -1,7 +1,7 @@
-"""Runs regions of several blocks, whose threads may part and meet again.
+"""Runs regions of several blocks, whose threads may diverge.
 
-A block runs once all threads that will come to it, in this trip of the loops around it, have
-come. So threads reconverge at the first block that they share, at the latest at the branch's
+A block runs once all threads that will reach it, in this iteration of the loops around it, are
+waiting. So threads reconverge at the first block that they share, at the latest at the branch's
 post-dominator, and threads that leave a loop early wait for the others.
 """
 
@@ -86,7 +86,7 @@ def _decode_branch(op: Operation) -> Callable[[Machine, list[Datum]], list[_Edge
     cases = [case & ones for case in numbers(op, "case_values")] if op.name == "cf.switch" else [0]
 
     def branch(m: Machine, operands: list[Datum]) -> list[_Edge]:
-        conditions = switch_conditions(m.steer(op, operands[0], "a branch"), cases)
+        conditions = switch_conditions(m.deciding_bits(op, operands[0], "a branch"), cases)
         arguments = (operands[start:end] for start, end in pairwise(ends))
         return list(zip(targets, conditions, arguments, strict=True))
 

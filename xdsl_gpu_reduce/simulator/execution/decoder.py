@@ -99,8 +99,10 @@ class Decoder:
                     owner,
                     "limits.steps",
                 )
-            values, trace = m.values, m.trace
+            values, trace, tracker = m.values, m.trace, m.tracker
             values.update(zip(parameters, arguments, strict=True))
+            if tracker:
+                tracker.defined(block, values)
             for op, run, operands, results in program:
                 try:
                     given = [values[operand] for operand in operands]
@@ -114,6 +116,8 @@ class Decoder:
                     values.update(zip(results, made, strict=True))
                 elif results:
                     values[results[0]] = made
+                if tracker:
+                    tracker.defined(op, values)
                 if trace is not None:
                     trace.append(Executed(op, m.active, [values[result] for result in results]))
             try:
@@ -124,12 +128,10 @@ class Decoder:
         return run_block
 
     def _op(self, op: Operation) -> Call:
-        try:
+        with refusing(op):
             if (handler := _HANDLERS.get(op.name)) is None:
                 raise Unsupported("is not supported by the simulator")
             return cast(Call, handler(op, self))
-        except Unsupported as reason:
-            raise Refusal(str(reason), op) from None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Runs all trips of a host loop at once, if it only fills arrays and no trip sees another."""
+"""Runs all iterations of a host loop at once, if they are independent and only fill arrays."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from xdsl_gpu_reduce.simulator.values.attributes import data
 from xdsl_gpu_reduce.simulator.values.elements import I64
 from xdsl_gpu_reduce.simulator.values.value import Value
 
-_MIN_TRIPS, _BATCH = 64, 1 << 16
+_MIN_ITERATIONS, _BATCH = 64, 1 << 16
 _HARMLESS = (
     *("arith.", "math.", "index.", "memref.dim", "scf.for", "scf.if", "scf.yield"),
     *("affine.for", "affine.apply", "affine.yield"),
@@ -46,8 +46,8 @@ def decode_fill(loop: Operation, body: RunRegion) -> Fill | None:
     if loop.results or any(loop.is_ancestor(memref.owner) for memref in (*loaded, *stored)):
         return None
 
-    def fill(m: Machine, trips: range) -> bool:
-        if len(trips[:_MIN_TRIPS]) < _MIN_TRIPS:
+    def fill(m: Machine, iterations: range) -> bool:
+        if len(iterations[:_MIN_ITERATIONS]) < _MIN_ITERATIONS:
             return False
         targets: list[MemRef] = [m.values[id(memref)] for memref in stored]
         buffers = {target.buffer for target in targets}
@@ -60,10 +60,10 @@ def decode_fill(loop: Operation, body: RunRegion) -> Fill | None:
             )
         ):
             return False
-        while part := trips[:_BATCH]:
-            trips = trips[_BATCH:]
+        while part := iterations[:_BATCH]:
+            iterations = iterations[_BATCH:]
             side_by_side = Machine(m.session, blocks=range(len(part)))
-            # Each trip counts a little, so that a loop that stores nothing ends too.
+            # Each iteration counts a little, so that a loop that stores nothing ends too.
             side_by_side.values, side_by_side.steps = dict(m.values), m.steps + len(part) // 64
             body(
                 side_by_side,

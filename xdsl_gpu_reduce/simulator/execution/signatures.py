@@ -1,10 +1,16 @@
 """Finds kernels in a module, and what each takes from outside."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.execution.kernels import parameter_count
 from xdsl_gpu_reduce.simulator.values.attributes import flag, keyword
+
+Given = Mapping[str | int, Any]
+"""By a parameter's name or position: a scalar's value, or a memref's shape."""
 
 
 def kernels_in(module: Operation) -> dict[str, Operation]:

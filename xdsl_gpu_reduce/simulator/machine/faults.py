@@ -1,6 +1,6 @@
 """How a run ends badly: a fault in the program, or a limit of the simulator."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
@@ -73,3 +73,10 @@ def name_all(noun: str, numbers: Iterable[int], most: int = 8) -> str:
         parts[most - 1 :] = [f"{sum(map(len, runs[most - 1 :]))} more"]
     listed = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
     return f"{noun}{'s' if len(ordered) > 1 else ''} {listed}"
+
+
+def name_blocks(blocks: Sequence[Shape]) -> str:
+    sizes = [block[0] for block in blocks if block[1:] == (1, 1)]
+    shapes = ", ".join("x".join(map(str, block)) for block in blocks if block[1:] != (1, 1))
+    parts = [name_all("block size", sizes, most=12)] if sizes else []
+    return ", ".join(parts + [f"block {shapes}"] * bool(shapes))

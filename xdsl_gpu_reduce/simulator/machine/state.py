@@ -117,21 +117,24 @@ class Machine:
             note = self.session.causes.describe(pick(value.cause, at))
             self.fail(Problem.UNDEFINED, op, at, message, note)
 
-    def steer(self, op: Operation, value: Value, use: str) -> Array:
-        """The bits of a value that decides `use`: a branch, an address or the like."""
+    def deciding_bits(self, op: Operation, value: Value, use: str) -> Array:
+        """The bits of a value that decides `use`, such as a branch or an address.
+
+        Ops must read such operands through here, or `check` would take one run for all inputs.
+        """
         if value.cause is not None:
             self.require_defined(op, value, f"uses an undefined value for {use}")
-        self.note_steering(op, value)
+        self.note_dependence(op, value)
         return value.bits
 
-    def note_steering(self, op: Operation, value: Value) -> None:
+    def note_dependence(self, op: Operation, value: Value) -> None:
         if self.tracker and value.terms is not None and self.first(value.terms):
-            self.tracker.steered_by = self.tracker.steered_by or op
-            self.tracker.steerings += 1
+            self.tracker.first_dependence = self.tracker.first_dependence or op
+            self.tracker.dependences += 1
 
     def index(self, op: Operation, value: Value, use: str = "an address") -> Index:
-        """A steering value of type `index`: a plain integer if all threads agree."""
-        indices = I64.signed(self.steer(op, value, use))
+        """As `deciding_bits`, for an `index`: a plain integer if all threads agree."""
+        indices = I64.signed(self.deciding_bits(op, value, use))
         return indices.item() if indices.size == 1 else indices
 
     def undefine(

@@ -2,7 +2,7 @@
 
 Two accesses to a byte race if different threads make them with no barrier between, unless both
 are loads or both atomic. That holds in whatever order they ran here. One thing besides a barrier
-orders accesses: a load is over once its thread has exchanged registers with the thread that stores.
+orders accesses: a load is done once its thread has exchanged registers with the thread that stores.
 """
 
 from dataclasses import dataclass
@@ -50,10 +50,10 @@ class Races:
         self._sites: list[tuple[Operation, int]] = []
         """For each touch, its op and the number of exchanges before it."""
         self._stamps: dict[Mode, Array] = {}
-        """For each byte: its last toucher, the last other thread, and the last thread of another
+        """For each byte: its last accessor, the last other thread, and the last thread of another
         subgroup. A stamp is the thread plus 1024 times the number of the site."""
         self._unstamped: list[tuple[Touch, int]] = []
-        """Most touches meet a barrier before any that they could race with."""
+        """Most accesses meet a barrier before any that they could race with."""
 
     def exchange(self, active: Array) -> None:
         if self._sites and not (

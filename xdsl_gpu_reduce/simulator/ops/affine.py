@@ -60,7 +60,9 @@ def _value(m: Machine, op: Operation, expr: AffineExpr, dims: int, known: Sequen
 def _evaluate(
     m: Machine, op: Operation, exprs: Sequence[AffineExpr], dims: int, operands: Sequence[Value]
 ) -> list[Array]:
-    known = [I64.signed(m.steer(op, operand, "an affine expression")) for operand in operands]
+    known = [
+        I64.signed(m.deciding_bits(op, operand, "an affine expression")) for operand in operands
+    ]
     return [_value(m, op, expr, dims, known) for expr in exprs]
 
 

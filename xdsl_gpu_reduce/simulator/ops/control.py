@@ -1,4 +1,4 @@
-"""Structured control flow and calls. Threads that part in a region meet again after it."""
+"""Structured control flow and calls. Threads that diverge in a region reconverge after it."""
 
 from collections.abc import Callable, Sequence
 
@@ -40,7 +40,7 @@ def _if(op: Operation, decoder: Decoder) -> RunOp:
     arms = decode_arms(op.regions, decoder)
 
     def run(m: Machine, condition: Value) -> list[Datum]:
-        bits = m.steer(op, condition, "a branch")
+        bits = m.deciding_bits(op, condition, "a branch")
         return run_arms(m, op, arms, (bits, bits ^ 1))
 
     return run
@@ -51,7 +51,7 @@ def _switch(op: Operation, decoder: Decoder) -> RunOp:
     arms = decode_arms(op.regions, decoder)
     cases = [case & I64.ones for case in numbers(op, "cases")]
     return lambda m, index: run_arms(
-        m, op, arms, switch_conditions(m.steer(op, index, "a branch"), cases)
+        m, op, arms, switch_conditions(m.deciding_bits(op, index, "a branch"), cases)
     )
 
 
@@ -90,7 +90,7 @@ def _for(op: Operation, decoder: Decoder) -> RunOp:
     as_number = np.asarray if flag(op, "unsignedCmp") else element.signed
 
     def run(m: Machine, *operands: Datum) -> list[Datum]:
-        start, end, step = (as_number(m.steer(op, v, "a loop bound")) for v in operands[:3])
+        start, end, step = (as_number(m.deciding_bits(op, v, "a loop bound")) for v in operands[:3])
         return loop(m, start, end, step, operands[3:])
 
     return run
@@ -106,7 +106,7 @@ def _while(op: Operation, decoder: Decoder) -> RunOp:
         while True:
             condition, *passed = before(m, carried)
             results = passed if m.active is entered else merge_all(op, m.active, passed, results)
-            if (mask := narrow(m.active, m.steer(op, condition, "a branch"))) is None:
+            if (mask := narrow(m.active, m.deciding_bits(op, condition, "a branch"))) is None:
                 m.active = entered
                 return results
             m.active = mask
@@ -147,7 +147,7 @@ def _call(op: Operation, decoder: Decoder) -> RunOp:
 def _assert(op: Operation, decoder: Decoder) -> RunOp:
     message = f"fails: {keyword(op, 'msg')}"
     return lambda m, condition: m.forbid(
-        Problem.OPERAND, op, m.steer(op, condition, "a branch") == 0, message
+        Problem.OPERAND, op, m.deciding_bits(op, condition, "a branch") == 0, message
     )
 
 

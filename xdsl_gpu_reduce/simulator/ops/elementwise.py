@@ -114,7 +114,7 @@ def _poison(op: Operation, decoder: Decoder) -> RunOp:
 @handles("arith.select")
 def _select(op: Operation, decoder: Decoder) -> RunOp:
     def select_other(m: Machine, condition: Value, a: Datum, b: Datum) -> Datum:
-        chosen = narrow(m.active, m.steer(op, condition, "an address"))
+        chosen = narrow(m.active, m.deciding_bits(op, condition, "an address"))
         return a if chosen is m.active else b if chosen is None else merge(op, chosen, a, b)
 
     try:

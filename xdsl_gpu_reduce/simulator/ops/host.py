@@ -42,7 +42,7 @@ def _launch(op: Operation, decoder: Decoder) -> RunOp:
 
     def shape(m: Machine, what: str) -> Shape:
         sizes = (m.values[id(operand)] for operand in size_operands(op, what))
-        x, y, z = (int(m.steer(op, size, "a launch size").item()) for size in sizes)
+        x, y, z = (int(m.deciding_bits(op, size, "a launch size").item()) for size in sizes)
         return x, y, z
 
     def launch(m: Machine, *operands: Datum) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function, rounds
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element
-from xdsl_gpu_reduce.simulator.values.terms import Piece, Term, Terms, Undefined
+from xdsl_gpu_reduce.simulator.values.terms import Fold, Piece, Term, Terms, Undefined
 from xdsl_gpu_reduce.simulator.values.value import Value, masked
 
 _T = TypeVar("_T")
@@ -30,10 +30,10 @@ class Reduction:
 @dataclass
 class Tracker:
     terms: Terms
-    steered_by: Operation | None = None
+    first_dependence: Operation | None = None
     """An op at which data chose a path, an address or a lane: the terms hold for this run only."""
-    steerings: int = 0
-    """How often that happened, outside the bodies of unlowered reductions."""
+    dependences: int = 0
+    """How often an input decided one, outside the bodies of unlowered reductions."""
     reductions: list[Reduction] = field(default_factory=list[Reduction])
     readers: dict[Term, int] = field(default_factory=dict[Term, int])
     """The thread that first loaded each input."""
@@ -41,6 +41,27 @@ class Tracker:
         default_factory=dict[tuple[Term, Term], Element]
     )
     """Terms that lanes stored to one place at once, whose bits happened to be equal."""
+
+    def defined(self, owner: Operation | Block, values: dict[int, Any]) -> None:
+        """Called once an op has its results or a block its arguments. May replace `values`."""
+
+    def contributors(self) -> dict[Term, int]:
+        """The thread that each input, and each value that enters a reduction, comes from."""
+        found = dict(self.readers)
+        for reduction in reversed(self.reductions):
+            if (terms := reduction.operand.terms) is None:
+                continue
+            terms = np.where(reduction.group >= 0, terms, 0)
+            for term, thread in zip(
+                terms[terms > 0].tolist(), terms.nonzero()[1].tolist(), strict=True
+            ):
+                node = self.terms.node(term)
+                # A thread's own running sum dissolves into the reduction's.
+                parts = self.terms.children(term) if isinstance(node, Fold) else ()
+                found.update({part: thread for part in parts if part > 0 and part not in found})
+                if np.count_nonzero(terms == term) == 1 or term not in found:
+                    found[term] = thread
+        return found
 
     def undefined(self, width: int) -> Term:
         return self.terms.intern(Undefined(width), width)

@@ -133,7 +133,7 @@ def _dpp(op: Operation, decoder: Decoder) -> RunOp:
 _TAKE_ARGUMENT = ("quad_perm", "row_shl", "row_shr", "row_ror")
 
 
-def _varies(m: Machine, operand: Array) -> Array:
+def _diverges(m: Machine, operand: Array) -> Array:
     """Whether an operand that must be uniform differs between the active lanes of a wave."""
     first = m.first_of_subgroup + lowest_lane(m.lane_set(m.active)) % m.subgroup_size
     return m.lane_set(m.active & (operand != take_threads(operand, first))) != 0
@@ -157,7 +157,7 @@ def _permlanex16(op: Operation, decoder: Decoder) -> RunOp:
         )
         if selectors.size == 1:
             return result
-        return moved.undefine(result, _varies(m, selectors), _NOT_UNIFORM)
+        return moved.undefine(result, _diverges(m, selectors), _NOT_UNIFORM)
 
     return permlane
 
@@ -214,7 +214,7 @@ def _readlane(op: Operation, decoder: Decoder) -> RunOp:
         moved = move(m, op, f"readlane{shown(m, lane)}", element, value, lane)
         if lane.size == 1:
             return moved.or_undefined()
-        return moved.undefine(moved.or_undefined(), _varies(m, lane), _NOT_UNIFORM)
+        return moved.undefine(moved.or_undefined(), _diverges(m, lane), _NOT_UNIFORM)
 
     return readlane
 

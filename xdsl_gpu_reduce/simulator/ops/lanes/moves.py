@@ -13,7 +13,7 @@ from xdsl_gpu_reduce.simulator.values.value import Value, choose, take_threads, 
 
 @dataclass(frozen=True)
 class LaneRead:
-    """Each thread has read a lane of its subgroup. What an inactive one gives is still open."""
+    """Each thread has read a lane. The `or_` methods say what an inactive lane gives."""
 
     m: Machine
     op: Operation
@@ -57,9 +57,15 @@ def move(
     return LaneRead(m, op, element, moved, source - m.first_of_subgroup, dead)
 
 
+def requested_lane(m: Machine, mode: str, offset: Array) -> Array:
+    """The lane that each thread of a shuffle asks for, which may be out of range."""
+    lanes = {"up": m.lane - offset, "down": m.lane + offset, "idx": offset}
+    return lanes.get(mode, m.lane ^ offset)
+
+
 def lane_operand(m: Machine, op: Operation, operand: Value) -> Array:
     """A 32-bit operand that picks lanes, as signed numbers."""
-    return m.steer(op, operand, "the choice of a lane").view(np.int32).astype(np.int64)
+    return m.deciding_bits(op, operand, "the choice of a lane").view(np.int32).astype(np.int64)
 
 
 def shown(m: Machine, operand: Array) -> str:
@@ -69,7 +75,7 @@ def shown(m: Machine, operand: Array) -> str:
 
 def ballot(m: Machine, op: Operation, predicate: Value, element: Element, among: Array) -> Value:
     """A bit for each active lane whose predicate holds, within the lane mask `among`."""
-    m.note_steering(op, predicate)
+    m.note_dependence(op, predicate)
     result = Value(element.wrap(m.lane_set((predicate.bits != 0) & m.active) & among))
     if predicate.cause is None:
         return result

@@ -7,7 +7,14 @@ from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
 from xdsl_gpu_reduce.simulator.machine.faults import Problem, name_all
 from xdsl_gpu_reduce.simulator.machine.state import Index, Machine, pick
 from xdsl_gpu_reduce.simulator.ops.elementwise import lift
-from xdsl_gpu_reduce.simulator.ops.lanes.moves import ballot, lane_operand, lowest_lane, move, shown
+from xdsl_gpu_reduce.simulator.ops.lanes.moves import (
+    ballot,
+    lane_operand,
+    lowest_lane,
+    move,
+    requested_lane,
+    shown,
+)
 from xdsl_gpu_reduce.simulator.ops.lanes.reductions import fold_groups
 from xdsl_gpu_reduce.simulator.values.arithmetic import binary, function
 from xdsl_gpu_reduce.simulator.values.attributes import flag, keyword
@@ -33,7 +40,7 @@ def check_members(m: Machine, op: Operation, mask: Array, missing_have_exited: b
         missing = mask & m.lane_set(~m.exists)
         complain(missing, missing, "names {}, which the last warp lacks")
     absent = mask & m.lane_set(m.exists & ~m.active & ~m.exited)
-    complain(absent, absent, "names {}, dead here: on another path")
+    complain(absent, absent, "names {}, which are on another path")
     if mask.shape[1] > 1:
         warps = mask.reshape(len(mask), -1, 1, m.subgroup_size)
         bits = 1 << np.arange(m.subgroup_size, dtype=np.uint64)
@@ -43,7 +50,7 @@ def check_members(m: Machine, op: Operation, mask: Array, missing_have_exited: b
 
 
 def _members(m: Machine, op: Operation, operand: Value) -> Array:
-    mask = m.steer(op, operand, "a member mask").astype(np.uint64)
+    mask = m.deciding_bits(op, operand, "a member mask").astype(np.uint64)
     # No manual says that the lanes missing from a partial warp count as exited.
     check_members(m, op, mask, missing_have_exited=False)
     return mask
@@ -56,15 +63,7 @@ def shfl_source(
     offset = offset & m.subgroup_size - 1
     base = m.lane & segment
     limit = base + (clamp & ~segment)
-    match mode:
-        case "up":
-            lane = m.lane - offset
-        case "down":
-            lane = m.lane + offset
-        case "idx":
-            lane = base + (offset & ~segment)
-        case _:
-            lane = m.lane ^ offset
+    lane = requested_lane(m, mode, base + (offset & ~segment) if mode == "idx" else offset)
     in_range = lane >= limit if mode == "up" else lane <= limit
     return np.where(in_range, lane, m.lane), in_range
 
@@ -79,11 +78,8 @@ def _shfl(op: Operation, decoder: Decoder) -> RunOp:
     with_predicate = flag(op, "return_value_and_is_valid")
 
     def shfl(m: Machine, members: Value, value: Value, offset: Value, control: Value) -> object:
-        mask, b, c = (
-            _members(m, op, members),
-            lane_operand(m, op, offset),
-            lane_operand(m, op, control),
-        )
+        mask = _members(m, op, members)
+        b, c = lane_operand(m, op, offset), lane_operand(m, op, control)
         lane, in_range = shfl_source(m, mode, b, c & 31, c >> 8 & 31)
         moved = move(m, op, f"shfl.sync {mode}{shown(m, b)}", element, value, lane)
         outside = (mask >> lane.astype(np.uint64) & 1 == 0) & ~moved.dead

@@ -82,9 +82,9 @@ def _reduce(op: Operation, decoder: Decoder) -> RunOp:
         group = m.thread & (0 if whole_block else ~((size - 1) * stride))
         if not m.tracker:
             return fold_groups(m, op, op.name, value, group, combine)
-        steerings = m.tracker.steerings
+        dependences = m.tracker.dependences
         result = fold_groups(m, op, op.name, value, group, combine)
-        m.tracker.steerings = steerings
+        m.tracker.dependences = dependences
         m.tracker.reductions.append(Reduction(op, value, result, np.where(m.active, group, -1)))
         return result
 

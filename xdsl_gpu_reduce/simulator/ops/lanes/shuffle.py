@@ -1,13 +1,14 @@
 """`gpu.shuffle` as MLIR 22 converts it for each vendor, and the intrinsics that have no op."""
 
 import numpy as np
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import Operation
 
+from xdsl_gpu_reduce.ir.ops import constant_int
 from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, Handler, RunOp, handles
 from xdsl_gpu_reduce.simulator.machine.state import Machine
 from xdsl_gpu_reduce.simulator.ops.lanes import amd, nvidia
-from xdsl_gpu_reduce.simulator.ops.lanes.moves import lane_operand, move, shown
-from xdsl_gpu_reduce.simulator.values.attributes import keyword, number
+from xdsl_gpu_reduce.simulator.ops.lanes.moves import lane_operand, move, requested_lane, shown
+from xdsl_gpu_reduce.simulator.values.attributes import keyword
 from xdsl_gpu_reduce.simulator.values.elements import I1, Array, Unsupported, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.value import Value, truth
 from xdsl_gpu_reduce.targets.chips import Feature, Vendor
@@ -27,22 +28,9 @@ def _nvvm_source(
 
 def _rocdl_source(m: Machine, mode: str, offset: Array, width: Array) -> tuple[Array, Array]:
     """`ds_bpermute` from the lane asked for, if that is below the end of the caller's segment."""
-    match mode:
-        case "up":
-            lane = m.lane - offset
-        case "down":
-            lane = m.lane + offset
-        case "idx":
-            lane = offset
-        case _:
-            lane = m.lane ^ offset
+    lane = requested_lane(m, mode, offset)
     valid = lane < (m.lane + width & -width)
     return np.where(valid, lane, m.lane), valid
-
-
-def _constant(value: SSAValue) -> int | None:
-    is_constant = isinstance(value, OpResult) and value.op.name == "arith.constant"
-    return number(value.op, "value") if isinstance(value, OpResult) and is_constant else None
 
 
 @handles("gpu.shuffle")
@@ -52,7 +40,7 @@ def _shuffle(op: Operation, decoder: Decoder) -> RunOp:
     length_of(type)
     if vendor is not Vendor.AMD and (type.name == "vector" or element.width not in (32, 64)):
         decoder.lacks(op, f"a shuffle of {type}: for NVIDIA, MLIR 22 converts 32 and 64 bits only")
-    _, distance, fixed_width = map(_constant, op.operands)
+    _, distance, fixed_width = map(constant_int, op.operands)
     promoted = mode == "xor" and fixed_width == 64 and distance is not None and 0 <= distance <= 32
     swaps = promoted and distance in (16, 32) and _is_gfx950_or_later(decoder)
     if vendor is Vendor.AMD and swaps:
