@@ -7,15 +7,14 @@ from typing import cast
 
 import numpy as np
 
-from xdsl_gpu_reduce.checking.launches import static_number, static_shape
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator import Launcher
 from xdsl_gpu_reduce.simulator.execution.decoder import refusing
 from xdsl_gpu_reduce.simulator.execution.kernels import size_operands
-from xdsl_gpu_reduce.simulator.execution.signatures import Given
+from xdsl_gpu_reduce.simulator.execution.signatures import Given, static_number, static_shape
 from xdsl_gpu_reduce.simulator.machine.faults import Limits, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Session
-from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, to_words
+from xdsl_gpu_reduce.simulator.memory.buffers import Buffer, MemRef, Space, to_words
 from xdsl_gpu_reduce.simulator.memory.layout import Layout
 from xdsl_gpu_reduce.simulator.ops.printing import format_scalars
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element, element_of, length_of
@@ -53,6 +52,9 @@ class Arguments:
     def memories(self) -> dict[int, Memory]:
         return {i: value for i, value in enumerate(self.values) if isinstance(value, Memory)}
 
+    def element(self, argument: int) -> Element:
+        return self.memories[argument].layout.element
+
     def changed(self, changes: Mapping[int, tuple[Array, Array]]) -> "Arguments":
         """With new bits at some positions of some arguments."""
         values = list(self.values)
@@ -65,15 +67,11 @@ class Arguments:
     def bind(self, launcher: Launcher, session: Session) -> list[Datum]:
         bound: list[Datum] = list(self.values)
         for argument, memory in self.memories.items():
-            element = memory.layout.element
-            memref = memory.layout.allocate(
-                Machine(session), launcher.op, Space.GLOBAL, memory.shape
-            )
-            memref.buffer.bytes[: memref.buffer.size] = to_words(memory.bits, element).view(
-                np.uint8
-            )
-            memref.buffer.mark_initialised(element, argument)
-            bound[argument] = memref
+            layout, host = memory.layout, Machine(session)
+            bound[argument] = layout.allocate(host, launcher.op, Space.GLOBAL, memory.shape)
+            buffer: Buffer = bound[argument].buffer
+            buffer.bytes[: buffer.size] = to_words(memory.bits, layout.element).view(np.uint8)
+            buffer.mark_initialised(layout.element, argument)
         return bound
 
 

@@ -9,16 +9,21 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from xdsl_gpu_reduce.checking.arguments import ArgumentMaker, Arguments
-from xdsl_gpu_reduce.checking.launches import launched, promised
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.simulator import Launcher, Sizes, as_shape
-from xdsl_gpu_reduce.simulator.execution.signatures import Given, find_kernel, kernels_in
+from xdsl_gpu_reduce.simulator.execution.signatures import (
+    Given,
+    find_kernel,
+    kernels_in,
+    launched,
+    promised,
+)
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Session
 from xdsl_gpu_reduce.simulator.machine.trace import Event, Filter, Trace
 from xdsl_gpu_reduce.simulator.memory.buffers import Buffer, from_words, scalar_bytes, word_of
-from xdsl_gpu_reduce.simulator.values.elements import Array, Element
+from xdsl_gpu_reduce.simulator.values.elements import Array
 from xdsl_gpu_reduce.simulator.values.terms import Term, Terms
 from xdsl_gpu_reduce.simulator.values.tracking import Tracker, terms_at
 from xdsl_gpu_reduce.simulator.values.value import Value
@@ -39,21 +44,18 @@ class Outcome:
     written_globals: list[Operation]
     trace: list[Event]
 
-    def _element(self, argument: int) -> Element:
-        return self.arguments.memories[argument].layout.element
-
     def bits(self, argument: int) -> Array:
-        buffer, element = self.buffers[argument], self._element(argument)
+        buffer, element = self.buffers[argument], self.arguments.element(argument)
         return from_words(buffer.bytes[: buffer.size].view(word_of(element).dtype), element)
 
     def writers(self, argument: int) -> Array:
         """For each scalar, the last thread that stored to it, or -1."""
-        buffer, size = self.buffers[argument], self._element(argument).size
+        buffer, size = self.buffers[argument], self.arguments.element(argument).size
         assert buffer.shadow
         return buffer.shadow.writers[: buffer.size].reshape(-1, size).max(axis=1, initial=0) - 1
 
     def terms(self, argument: int, positions: Array) -> list[Term]:
-        shadow, element = self.buffers[argument].shadow, self._element(argument)
+        shadow, element = self.buffers[argument].shadow, self.arguments.element(argument)
         assert shadow
         where = scalar_bytes(positions[:, None] * element.size, element, 1)
         terms = shadow.load(where, element, np.zeros((1, 1), np.int64))[:, 0]

@@ -8,11 +8,7 @@ from xdsl.ir import Operation
 
 from xdsl_gpu_reduce.checking.blind_spots import in_code, unreached
 from xdsl_gpu_reduce.checking.comparison import Comparison
-from xdsl_gpu_reduce.checking.harness import (
-    Harness,
-    Outcome,
-    blames_arguments,
-)
+from xdsl_gpu_reduce.checking.harness import Harness, Outcome, blames_arguments
 from xdsl_gpu_reduce.checking.report import Finding, Verdict
 from xdsl_gpu_reduce.simulator import Sizes, as_shape
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Shape

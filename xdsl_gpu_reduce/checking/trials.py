@@ -76,7 +76,7 @@ class Trials:
             found.setdefault(node.argument, []).append((term, node.position, thread))
         self.groups: dict[int, _Group] = {}
         for argument, rows in found.items():
-            table, element = np.array(rows), arguments.memories[argument].layout.element
+            table, element = np.array(rows), arguments.element(argument)
             self.groups[argument] = _Group(element, table[:, 0].tolist(), table[:, 1], table[:, 2])
         self._threads = sorted(set(readers.values())) or [0]
 

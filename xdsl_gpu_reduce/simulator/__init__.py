@@ -26,10 +26,9 @@ from xdsl_gpu_reduce.simulator.execution.signatures import (
 )
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Progress, Session
-from xdsl_gpu_reduce.simulator.memory.arrays import read_array, write_array
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space
-from xdsl_gpu_reduce.simulator.memory.layout import Layout
-from xdsl_gpu_reduce.simulator.values.attributes import constant_bits
+from xdsl_gpu_reduce.simulator.memory.layout import Layout, read_array, write_array
+from xdsl_gpu_reduce.simulator.values.attributes import constant_value
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.value import Value
 
@@ -67,9 +66,7 @@ class Launcher:
         for value in captures(self.op) if self.op.name == "gpu.launch" else ():
             if is_constant(value) and isinstance(value.owner, Operation):
                 with refusing(value.owner):
-                    attribute = value.owner.get_attr_or_prop("value")
-                    bits = constant_bits(attribute, element_of(value.type))
-                self._constants[id(value)] = Value(bits.reshape(1, 1, -1))
+                    self._constants[id(value)] = constant_value(value.owner)
 
     def __call__(
         self,

@@ -76,7 +76,7 @@ def test_what_mlir_opt_prints(gpu, command):
         (b"ML\xefR\x0dMLIR22", [], "k.mlir is MLIR bytecode"),
         (SUM, ["--chip", "gfx943"], "unknown chip 'gfx943'; did you mean gfx942"),
         (SUM, ["--subgroup-size", "64"], "sm_80 has no subgroup size 64"),
-        (SUM, ["--max-steps", "3"], "raise the limit with --max-steps"),
+        (SUM, ["--max-steps", "3"], "raise it with --max-steps"),
         (SUM, ["--max-threads", "255"], "raise it with --max-threads"),
         (SUM.replace("<1xf32>", "<999xf32>"), ["--max-memory", "1K"], "limit of 1,024"),
     ],

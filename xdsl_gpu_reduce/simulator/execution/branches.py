@@ -16,7 +16,7 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.cfg import successors
 from xdsl_gpu_reduce.simulator.execution.merging import merge, merge_all, narrow
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion
-from xdsl_gpu_reduce.simulator.values.attributes import flag, numbers
+from xdsl_gpu_reduce.simulator.values.attributes import is_kernel, numbers
 from xdsl_gpu_reduce.simulator.values.elements import Array, element_of
 
 
@@ -115,7 +115,7 @@ def decode_graph(region: Region, decode_block: Callable[[Block], RunRegion]) -> 
         ]
         for block in bodies
     }
-    is_kernel = owner.name == "gpu.launch" or flag(owner, "gpu.kernel") or flag(owner, "kernel")
+    exits = is_kernel(owner)
 
     def run_graph(m: Machine, arguments: Sequence[Datum]) -> list[Datum]:
         entered = m.active
@@ -135,13 +135,13 @@ def decode_graph(region: Region, decode_block: Callable[[Block], RunRegion]) -> 
                 m.values[key] = merge(owner, mask, m.values[key], old)
             if block not in branches:
                 results = merge_all(owner, mask, passed, results)
-                if is_kernel:
+                if exits:
                     m.exited = m.exited | mask
                 return
             for target, condition, operands in branches[block](m, passed):
                 if (taken := narrow(mask, condition)) is None:
                     continue
-                if is_kernel and target not in branches and target.first_op is target.last_op:
+                if exits and target not in branches and target.first_op is target.last_op:
                     m.exited = m.exited | taken
                 if target in waiting:
                     others, theirs = waiting[target]

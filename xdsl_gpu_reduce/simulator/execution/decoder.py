@@ -11,7 +11,7 @@ from xdsl.traits import IsTerminator, SymbolTable
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.execution.branches import decode_graph
-from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, over_limit
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion
 from xdsl_gpu_reduce.simulator.machine.trace import Executed
 from xdsl_gpu_reduce.simulator.values.elements import Unsupported
@@ -93,12 +93,8 @@ class Decoder:
         def run_block(m: Machine, arguments: Sequence[Datum]) -> list[Datum]:
             m.steps += len(ops)
             if m.steps > m.session.limits.steps:
-                raise Refusal(
-                    f"is still running after {m.session.limits.steps:,} steps; "
-                    "if that is no endless loop, raise the limit with `limits.steps`",
-                    owner,
-                    "limits.steps",
-                )
+                message = f"is still running at the limit of {m.session.limits.steps:,} steps"
+                raise over_limit(owner, "steps", message)
             values, trace, tracker = m.values, m.trace, m.tracker
             values.update(zip(parameters, arguments, strict=True))
             if tracker:

@@ -10,7 +10,7 @@ from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, refusing
-from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, Shape
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, Shape, over_limit
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion, Session
 from xdsl_gpu_reduce.simulator.memory.buffers import Space
 from xdsl_gpu_reduce.simulator.memory.layout import Layout
@@ -131,12 +131,8 @@ class Kernel:
             message = f"is launched with {threads} threads in a block; the most is {MAX_BLOCK_SIZE}"
             raise Refusal(message, self.op)
         if (threads := threads * blocks) > limit:
-            raise Refusal(
-                f"is launched with {threads:,} threads, above the limit of {limit:,}; "
-                "raise it with `limits.threads`",
-                self.op,
-                "limits.threads",
-            )
+            message = f"is launched with {threads:,} threads, above the limit of {limit:,}"
+            raise over_limit(self.op, "threads", message)
         for what, shape in (("block", block), ("grid", grid)):
             if (known := known_shape(self.op, what)) not in (None, shape):
                 message = f"has known_{what}_size {known}, but is launched with {shape}"

@@ -1,13 +1,16 @@
-"""Finds kernels in a module, and what each takes from outside."""
+"""Finds kernels in a module, what each takes from outside, and how it is launched."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.simulator.execution.kernels import parameter_count
-from xdsl_gpu_reduce.simulator.values.attributes import flag, keyword
+from xdsl_gpu_reduce.simulator.execution.decoder import lookup
+from xdsl_gpu_reduce.simulator.execution.kernels import known_shape, parameter_count, size_operands
+from xdsl_gpu_reduce.simulator.machine.faults import Shape
+from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.values.attributes import is_kernel, keyword, number
 
 Given = Mapping[str | int, Any]
 """By a parameter's name or position: a scalar's value, or a memref's shape."""
@@ -24,7 +27,7 @@ def kernels_in(module: Operation) -> dict[str, Operation]:
     while pending:
         op, name = pending.pop()
         name = keyword(op, "sym_name") if op.get_attr_or_prop("sym_name") else name
-        if op.name == "gpu.launch" or flag(op, "gpu.kernel") or flag(op, "kernel"):
+        if is_kernel(op):
             counts[name] = counts.get(name, 0) + 1
             found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = op
         else:
@@ -70,3 +73,46 @@ def captures(launch: Operation) -> list[SSAValue]:
 
 def is_constant(value: SSAValue) -> bool:
     return isinstance(value.owner, Operation) and value.owner.name == "arith.constant"
+
+
+def static_shape(memref: SSAValue) -> tuple[int | None, ...]:
+    """The sizes, as far as the type or a cast's source shows them."""
+    if isinstance(owner := memref.owner, Operation) and owner.name == "memref.cast":
+        source = owner.operands[0]
+        if source.type.name == "memref" and None not in (inner := static_shape(source)):
+            return inner
+    return Layout(memref.type).shape
+
+
+def static_number(value: SSAValue) -> int | None:
+    owner = value.owner
+    if not isinstance(owner, Operation):
+        return None
+    if is_constant(value):
+        return number(owner, "value")
+    if owner.name == "memref.dim" and owner.operands[0].type.name == "memref":
+        shape = dict(enumerate(static_shape(owner.operands[0])))
+        return shape.get(-1 if (axis := static_number(owner.operands[1])) is None else axis)
+    return None
+
+
+def _static(sizes: Sequence[SSAValue]) -> Shape | None:
+    x, y, z = map(static_number, sizes)
+    return (x, y, z) if x and y and z else None
+
+
+def promised(kernel: Operation, what: str) -> Shape | None:
+    """The `block` or `grid` that a lowering may rely on."""
+    if kernel.name == "gpu.launch":
+        return _static(size_operands(kernel, what))
+    return known_shape(kernel, what)
+
+
+def launched(kernel: Operation, what: str) -> list[Shape]:
+    """Each `block` or `grid` that the kernel is known to be launched with."""
+    if shape := promised(kernel, what):
+        return [shape]
+    root = kernel.get_toplevel_object()
+    calls = (op for op in root.walk() if op.name == "gpu.launch_func")
+    shapes = (_static(size_operands(op, what)) for op in calls if lookup(op, "kernel") is kernel)
+    return list(dict.fromkeys(filter(None, shapes)))

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.errors import diagnostic
+from xdsl_gpu_reduce.errors import Refusal, diagnostic
 
 Shape = tuple[int, int, int]
 
@@ -62,6 +62,10 @@ class Limits:
     """Bytes that may be allocated at one time."""
     threads: int = 1 << 27
     """Threads in one launch."""
+
+
+def over_limit(op: Operation | None, limit: str, message: str) -> Refusal:
+    return Refusal(f"{message}; raise it with `limits.{limit}`", op, f"limits.{limit}")
 
 
 def name_all(noun: str, numbers: Iterable[int], most: int = 8) -> str:

@@ -9,13 +9,11 @@ from typing import Any, NoReturn
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape, over_limit
 from xdsl_gpu_reduce.simulator.machine.trace import Trace
-from xdsl_gpu_reduce.simulator.values.causes import POISON, Causes
 from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element
 from xdsl_gpu_reduce.simulator.values.tracking import Tracker
-from xdsl_gpu_reduce.simulator.values.value import Value
+from xdsl_gpu_reduce.simulator.values.value import POISON, Causes, Value
 
 Datum = Any
 """A `Value`, a `MemRef`, a tuple of values for an LLVM struct, or None for a token."""
@@ -42,12 +40,8 @@ class Session:
     def reserve(self, op: Operation, owner: object, size: int) -> Callable[[], object]:
         """Counts `size` bytes against the limit, until `owner` dies or the result is called."""
         if self.allocated + size > self.limits.memory:
-            raise Refusal(
-                f"brings the memory in use to {self.allocated + size:,} bytes, above the limit of "
-                f"{self.limits.memory:,}; raise it with `limits.memory`",
-                op,
-                "limits.memory",
-            )
+            message = f"brings the memory in use to {self.allocated + size:,} bytes, above the"
+            raise over_limit(op, "memory", f"{message} limit of {self.limits.memory:,}")
         self.allocated += size
         return weakref.finalize(owner, self._release, size)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.simulator.machine.faults import over_limit
 from xdsl_gpu_reduce.simulator.values.elements import Array
 from xdsl_gpu_reduce.simulator.values.value import Value
 
@@ -69,5 +69,4 @@ class Trace:
             if isinstance(value, Value):
                 self._room -= value.bits.nbytes + (0 if value.terms is None else value.terms.nbytes)
         if self._room < 0:
-            message = "is traced too often; if that is no endless loop, raise `limits.memory`"
-            raise Refusal(message, event.op, "limits.memory")
+            raise over_limit(event.op, "memory", "is traced too often for the memory limit")

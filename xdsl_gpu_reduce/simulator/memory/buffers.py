@@ -10,10 +10,9 @@ from xdsl_gpu_reduce.simulator.machine.state import Index, Machine
 from xdsl_gpu_reduce.simulator.machine.trace import Access
 from xdsl_gpu_reduce.simulator.memory.races import Mode, Races, Touch, check_simultaneous
 from xdsl_gpu_reduce.simulator.memory.shadow import Shadow
-from xdsl_gpu_reduce.simulator.values.causes import POISON
 from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element, integer
 from xdsl_gpu_reduce.simulator.values.tracking import terms_at
-from xdsl_gpu_reduce.simulator.values.value import Value, regroup
+from xdsl_gpu_reduce.simulator.values.value import POISON, Value, regroup
 
 GLOBAL_ALIGNMENT = 256
 """What the vendors' allocators guarantee."""

@@ -11,10 +11,9 @@ from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.values import arithmetic
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function, binary, function
-from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, data, number
-from xdsl_gpu_reduce.simulator.values.causes import POISON
+from xdsl_gpu_reduce.simulator.values.attributes import constant_value, data, number
 from xdsl_gpu_reduce.simulator.values.elements import I1, Array, Unsupported, element_of, length_of
-from xdsl_gpu_reduce.simulator.values.value import Value, choose, uniform, worst_cause
+from xdsl_gpu_reduce.simulator.values.value import POISON, Value, choose, uniform, worst_cause
 
 
 def lift(op: Operation, f: Function) -> Call:
@@ -96,10 +95,7 @@ def _elementwise(op: Operation, decoder: Decoder) -> RunOp:
 
 @handles("arith.constant", "llvm.mlir.constant", "index.constant", "index.bool.constant")
 def _constant(op: Operation, decoder: Decoder) -> RunOp:
-    type = op.results[0].type
-    bits = constant_bits(op.get_attr_or_prop("value"), element_of(type))
-    length = length_of(type)
-    value = Value((bits if len(bits) == length else bits.repeat(length)).reshape(1, 1, -1))
+    value = constant_value(op)
     return lambda m: value
 
 

@@ -9,8 +9,7 @@ from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles,
 from xdsl_gpu_reduce.simulator.execution.kernels import Kernel, parameter_count, size_operands
 from xdsl_gpu_reduce.simulator.machine.faults import Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
-from xdsl_gpu_reduce.simulator.memory.arrays import checked_window
-from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.memory.layout import Layout, checked_window
 from xdsl_gpu_reduce.simulator.ops.printing import PUNCTUATION, decode_printf, print_value
 from xdsl_gpu_reduce.simulator.values.attributes import data, keyword
 from xdsl_gpu_reduce.simulator.values.elements import Unsupported, element_of

@@ -13,9 +13,8 @@ from xdsl_gpu_reduce.simulator.execution.decoder import Call, Decoder, RunOp, ha
 from xdsl_gpu_reduce.simulator.execution.merging import merge
 from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Index, Machine, pick
-from xdsl_gpu_reduce.simulator.memory.arrays import write_array
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, row_major
-from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.memory.layout import Layout, write_array
 from xdsl_gpu_reduce.simulator.memory.races import Mode
 from xdsl_gpu_reduce.simulator.ops.elementwise import lift
 from xdsl_gpu_reduce.simulator.values.arithmetic import binary

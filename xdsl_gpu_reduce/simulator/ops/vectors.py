@@ -11,9 +11,15 @@ from xdsl_gpu_reduce.simulator.machine.state import Index, Machine
 from xdsl_gpu_reduce.simulator.ops.elementwise import lift
 from xdsl_gpu_reduce.simulator.values.arithmetic import arith_name, binary
 from xdsl_gpu_reduce.simulator.values.attributes import keyword, numbers
-from xdsl_gpu_reduce.simulator.values.causes import POISON
 from xdsl_gpu_reduce.simulator.values.elements import Array, element_of, length_of
-from xdsl_gpu_reduce.simulator.values.value import Value, choose, concatenate, regroup, truth
+from xdsl_gpu_reduce.simulator.values.value import (
+    POISON,
+    Value,
+    choose,
+    concatenate,
+    regroup,
+    truth,
+)
 
 _OUTSIDE = "thread {thread} names an element that the vector does not have"
 

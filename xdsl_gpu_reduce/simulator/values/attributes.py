@@ -3,16 +3,18 @@
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import (
-    DenseIntOrFPElementsAttr,
-    FloatAttr,
-    IntegerAttr,
-    UnitAttr,
-)
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, UnitAttr
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
-from xdsl_gpu_reduce.simulator.values.elements import Array, Element, Unsupported
+from xdsl_gpu_reduce.simulator.values.elements import (
+    Array,
+    Element,
+    Unsupported,
+    element_of,
+    length_of,
+)
+from xdsl_gpu_reduce.simulator.values.value import Value
 
 
 def number(op: Operation, name: str, default: int = 0) -> int:
@@ -38,6 +40,16 @@ def data(op: Operation, name: str) -> Any:
 
 def keyword(op: Operation, name: str) -> str:
     return str(data(op, name))
+
+
+def is_kernel(op: Operation) -> bool:
+    return op.name == "gpu.launch" or flag(op, "gpu.kernel") or flag(op, "kernel")
+
+
+def constant_value(op: Operation) -> Value:
+    type = op.results[0].type
+    bits = constant_bits(op.get_attr_or_prop("value"), element_of(type))
+    return Value(np.resize(bits, (1, 1, length_of(type))))
 
 
 def constant_bits(attribute: Attribute | None, element: Element) -> Array:

@@ -14,12 +14,7 @@ from xdsl_gpu_reduce.simulator.ops.elementwise import lift
 from xdsl_gpu_reduce.simulator.ops.threads import require_all
 from xdsl_gpu_reduce.simulator.values.arithmetic import arith_name, binary
 from xdsl_gpu_reduce.simulator.values.attributes import data, flag, keyword, number
-from xdsl_gpu_reduce.simulator.values.elements import (
-    Array,
-    Unsupported,
-    element_of,
-    length_of,
-)
+from xdsl_gpu_reduce.simulator.values.elements import Array, Unsupported, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.tracking import Reduction
 from xdsl_gpu_reduce.simulator.values.value import Value, choose, take_threads
 
