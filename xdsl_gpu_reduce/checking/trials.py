@@ -53,7 +53,7 @@ def draw(e: Element, choice: int, count: int, random: np.random.Generator) -> Ar
 
 
 @dataclass(frozen=True)
-class _Group:
+class _ArgumentInputs:
     """The inputs that are read from one argument."""
 
     element: Element
@@ -74,10 +74,12 @@ class Trials:
             node = terms.nodes[term]
             assert isinstance(node, Input)
             found.setdefault(node.argument, []).append((term, node.position, thread))
-        self.groups: dict[int, _Group] = {}
+        self.groups: dict[int, _ArgumentInputs] = {}
         for argument, rows in found.items():
             table, element = np.array(rows), arguments.element(argument)
-            self.groups[argument] = _Group(element, table[:, 0].tolist(), table[:, 1], table[:, 2])
+            self.groups[argument] = _ArgumentInputs(
+                element, table[:, 0].tolist(), table[:, 1], table[:, 2]
+            )
         self._threads = sorted(set(readers.values())) or [0]
 
     def _plan(self, limit: int) -> Array:
@@ -109,7 +111,7 @@ class Trials:
             rows = plan[start : start + size]
             yield len(rows), {i: self._fill(group, rows) for i, group in self.groups.items()}
 
-    def _fill(self, group: _Group, rows: Array) -> Array:
+    def _fill(self, group: _ArgumentInputs, rows: Array) -> Array:
         back, front, low, high = rows.T.astype(np.int16)
         threads = group.threads[:, None].astype(np.int16)
         choices = cast(Array, np.where((low <= threads) & (threads <= high), front, back))
