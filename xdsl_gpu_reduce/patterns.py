@@ -1,29 +1,32 @@
 """The rewrite patterns that the passes are made of.
 
 Reductions share analyses, barriers and buffers. So on the first op that it matches, a lowering
-pattern rewrites every op that it would match in the module, or refuses and changes nothing.
+pattern rewrites every op that it would match in that function, or refuses and changes nothing.
 """
 
 from abc import abstractmethod
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.structure import function_of
 from xdsl_gpu_reduce.lowering.all_reduce import prepare_all_reduces
+from xdsl_gpu_reduce.lowering.backends.subgroup_ops import with_subgroup_ops
 from xdsl_gpu_reduce.lowering.break_down import BreakDownSubgroupReduce, ScalarizeSubgroupReduce
-from xdsl_gpu_reduce.lowering.checks import check_body, check_reduction
-from xdsl_gpu_reduce.lowering.combiner import kind_of
-from xdsl_gpu_reduce.lowering.encoding import encodings
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
 from xdsl_gpu_reduce.lowering.ids import SUBGROUP_IDS, prepare_ids
+from xdsl_gpu_reduce.lowering.plan.costs import Work
+from xdsl_gpu_reduce.lowering.plan.encoding import encodings
+from xdsl_gpu_reduce.lowering.prepare.checks import check_body, check_reduction
 from xdsl_gpu_reduce.lowering.program import Options, Program, Rewrite
-from xdsl_gpu_reduce.lowering.redux import redux
 from xdsl_gpu_reduce.lowering.subgroup_reduce import prepare_subgroup_reduces
 from xdsl_gpu_reduce.overlay import adopted
-from xdsl_gpu_reduce.targets import Target
 from xdsl_gpu_reduce.targets.chips import Feature
 
 __all__ = [
@@ -49,61 +52,65 @@ class LoweringPattern(Options, RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if self.matches(op):
-            root = op
+            root = function = function_of(op)
             while (parent := root.parent_op()) is not None:
                 root = parent
-            self.rewrite_all(root, rewriter)
+            self._rewrite(root, function, CallGraph(root).connected(function), rewriter)
 
-    def rewrite_all(self, root: Operation, rewriter: PatternRewriter | None = None) -> None:
+    def rewrite_all(self, root: Operation) -> None:
         """Rewrites what it matches under `root`, without a walker."""
-        if (first := next(filter(self.matches, root.walk()), None)) is None:
-            return
-        with adopted(root):
-            program = Program(root, self, self.matches, rewriter or PatternRewriter(first))
+        if first := next(filter(self.matches, root.walk()), None):
+            self._rewrite(root, root, [root], PatternRewriter(first))
+
+    def _rewrite(
+        self, root: Operation, scope: Operation, related: list[Operation], rewriter: PatternRewriter
+    ) -> None:
+        with ExitStack() as stack:
+            for op in related:
+                stack.enter_context(adopted(op))
+            program = Program(root, [scope], related, self, self.matches, rewriter)
+            reductions = program.matched(gpu.ReduceOp)
             try:
-                for op in root.walk():
+                for op in scope.walk():
                     if isinstance(op, gpu.AllReduceOp):
                         check_body(op, program.graph)
-                reductions = program.matched(gpu.ReduceOp)
                 for op in reductions:
                     check_reduction(op)
                 if not all(program.reach(op).converges for op in reductions):
-                    self._rehearse(root, first)
+                    self._dry_run(root, scope)
             except RecursionError:
                 cause = "is among calls or branches nested too deeply to analyse; mark it `uniform`"
-                raise Refusal(cause, first) from None
+                raise Refusal(cause, reductions[0]) from None
             self._prepare(program)()
             program.finish()
 
-    def _rehearse(self, root: Operation, first: Operation) -> None:
+    def _dry_run(self, root: Operation, scope: Operation) -> None:
         """Divergent code can be refused halfway, so a copy goes first."""
         copy = root.clone()
-        originals: dict[Operation | None, Operation] = dict(
-            zip(copy.walk(), root.walk(), strict=True)
-        )
+        copies = dict(zip(root.walk(), copy.walk(), strict=True))
+        rewriter = PatternRewriter(next(filter(self.matches, copies.values())))
         try:
-            self._prepare(Program(copy, self, self.matches, PatternRewriter(first)))
+            self._prepare(Program(copy, [copies[scope]], [], self, self.matches, rewriter))
         except Refusal as refusal:
-            refusal.op = originals.get(refusal.op)
+            refusal.op = next((op for op in copies if copies[op] is refusal.op), None)
             raise
 
 
 class LowerAllReduce(LoweringPattern):
     """`gpu.all_reduce` to lane exchanges, a workgroup buffer and a barrier."""
 
-    delegates: ClassVar[bool] = False
-
     def matches(self, op: Operation) -> bool:
         return op.name == "gpu.all_reduce"
 
     def _prepare(self, program: Program) -> Rewrite:
-        return prepare_all_reduces(program, self.delegates)
+        return prepare_all_reduces(program)
 
 
 class AllReduceToSubgroupReduce(LowerAllReduce):
     """The same with `gpu.subgroup_reduce` for the exchanges. That has no body: bodies get moves."""
 
-    delegates = True
+    def backend(self, op: Operation) -> Backend:
+        return with_subgroup_ops(super().backend(op))
 
 
 class LowerSubgroupReduce(LoweringPattern):
@@ -122,28 +129,27 @@ class SubgroupReduceToRedux(LowerSubgroupReduce):
     def matches(self, op: Operation) -> bool:
         if not isinstance(op, gpu.SubgroupReduceOp) or op.size not in (None, 32):
             return False
-        chip = self.target(op).chip
-        if not chip.has(Feature.REDUX):
+        backend = self.backend(op)
+        if Feature.REDUX not in backend.features:
             return False
         check_reduction(op)
-        forms = encodings(kind_of(op), op.results[0].type)
-        return any(form.kind and redux(chip, form.kind, form.type) for form in forms)
+        forms = encodings(Combiner.of(op).kind, op.results[0].type)
+        return any(backend.shortcut(Work(form.kind, form.type, 1), 31, 32) for form in forms)
 
 
 class SubgroupReduceToDpp(LowerSubgroupReduce):
     """Only on chips that have DPP."""
 
     def matches(self, op: Operation) -> bool:
-        return super().matches(op) and self.target(op).chip.has(Feature.ROW_DPP)
+        return super().matches(op) and Feature.ROW_DPP in self.backend(op).features
 
 
 class SubgroupReduceToShuffles(LowerSubgroupReduce):
     """Any op, with neither redux nor DPP nor the permlanes."""
 
-    def target(self, op: Operation) -> Target:
-        target = super().target(op)
-        features = target.chip.features & (Feature.BPERMUTE | Feature.WAVE_BPERMUTE)
-        return replace(target, chip=replace(target.chip, features=features))
+    def backend(self, op: Operation) -> Backend:
+        full = super().backend(op)
+        return replace(full, features=full.features & (Feature.BPERMUTE | Feature.WAVE_BPERMUTE))
 
 
 class LowerSubgroupIds(LoweringPattern):

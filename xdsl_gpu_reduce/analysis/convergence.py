@@ -5,18 +5,13 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation
 
-from xdsl_gpu_reduce.analysis.functions import (
-    FUNCTIONS,
-    CallGraph,
-    block_of,
-    function_of,
-    is_kernel,
-    owner_of,
-)
-from xdsl_gpu_reduce.analysis.variation import Variation, Varies
+from xdsl_gpu_reduce.analysis.call_graph import CallGraph
+from xdsl_gpu_reduce.analysis.uniformity import Uniformity, UniformityAnalysis
 from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.ir.ops import Is, op_is
+from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, owner_of
 
-_Arguments = tuple[Varies, ...]
+_Arguments = tuple[Uniformity, ...]
 
 
 @dataclass(frozen=True)
@@ -39,39 +34,39 @@ class Convergence:
     def __init__(self, graph: CallGraph, lanes: Callable[[Operation], int]) -> None:
         """`lanes` gives the largest subgroup size that a function may run with."""
         self._graph, self._lanes = graph, lanes
-        self._contexts: dict[tuple[Operation, _Arguments], Variation | None] = {}
+        self._contexts: dict[tuple[Operation, _Arguments], UniformityAnalysis | None] = {}
         self._arguments: dict[Operation, _Arguments] = {}
-        self._entries: dict[tuple[Operation, Varies], bool] = {}
-        self._promises: dict[Block, Varies] = {}
+        self._entries: dict[tuple[Operation, Uniformity], bool] = {}
+        self._promises: dict[Block, Uniformity] = {}
 
-    def variation(self, function: Operation) -> Variation:
+    def uniformity(self, function: Operation) -> UniformityAnalysis:
         """What holds in `function` for all of its callers."""
         found = self._in_context(function, self._arguments_of(function))
         assert found is not None
         return found
 
-    def reach(self, op: Operation, tolerated: Varies) -> Reach:
-        """With `NEVER` tolerated this asks about a block, with `BY_SUBGROUP` about a subgroup."""
+    def reach(self, op: Operation, tolerated: Uniformity) -> Reach:
+        """`tolerated` is `BLOCK` to ask about all threads, and `SUBGROUP` about its lanes."""
         function = function_of(op)
         causes: list[Operation] = []
         while self._promise(block := block_of(op)) > tolerated:
             op = owner_of(block)
             if block.prev_block is not None:
-                branches = self.variation(function).branches.get(block, {})
+                branches = self.uniformity(function).branches.get(block, {})
                 causes += (branch for level, branch in branches.items() if level > tolerated)
-            if op.name in FUNCTIONS:
+            if op_is(op, Is.FUNCTION):
                 return Reach(tuple(causes), not self._enters_together(function, tolerated))
-            if self.variation(function).control(op) > tolerated:
+            if self.uniformity(function).control(op) > tolerated:
                 causes.append(op)
         return Reach(tuple(causes))
 
-    def _promise(self, block: Block) -> Varies:
+    def _promise(self, block: Block) -> Uniformity:
         """What the ops in `block` promise about who runs it, and so about each other."""
         if block not in self._promises:
-            self._promises[block] = min(map(_promise, block.ops), default=Varies.BY_LANE)
+            self._promises[block] = min(map(_promise, block.ops), default=Uniformity.DIVERGENT)
         return self._promises[block]
 
-    def _enters_together(self, function: Operation, tolerated: Varies) -> bool:
+    def _enters_together(self, function: Operation, tolerated: Uniformity) -> bool:
         key = (function, tolerated)
         if key not in self._entries:
             self._entries[key] = False  # What a recursive call sees.
@@ -86,33 +81,35 @@ class Convergence:
             return ()
         if function not in self._arguments:
             count = len(function.regions[0].blocks[0].args)
-            self._arguments[function] = (Varies.BY_LANE,) * count  # If callers are not known.
+            self._arguments[function] = (Uniformity.DIVERGENT,) * count  # If callers are not known.
             if calls := self._graph.calls(function):
-                passed = [map(self.variation(function_of(c)).of, c.operands) for c in calls]
+                passed = [map(self.uniformity(function_of(c)).of, c.operands) for c in calls]
                 self._arguments[function] = tuple(map(max, zip(*passed, strict=True)))
         return self._arguments[function]
 
-    def _in_context(self, function: Operation, arguments: _Arguments) -> Variation | None:
+    def _in_context(self, function: Operation, arguments: _Arguments) -> UniformityAnalysis | None:
         """None while `function` is being analysed, that is, for a recursive call."""
         key = (function, arguments)
         if key not in self._contexts:
             self._contexts[key] = None
             shape, lanes = self._graph.shape(function), self._lanes(function)
-            self._contexts[key] = Variation(function, arguments, shape, lanes, self._call_results)
+            self._contexts[key] = UniformityAnalysis(
+                function, arguments, shape, lanes, self._call_results
+            )
         return self._contexts[key]
 
-    def _call_results(self, call: Operation, arguments: _Arguments) -> Sequence[Varies]:
-        callee = self._graph.callee.get(call)
+    def _call_results(self, call: Operation, arguments: _Arguments) -> Sequence[Uniformity]:
+        callee = self._graph.callee(call)
         if callee and callee.regions[0].blocks and (found := self._in_context(callee, arguments)):
             return found.returned
-        return [Varies.BY_LANE] * len(call.results)
+        return [Uniformity.DIVERGENT] * len(call.results)
 
 
-def _promise(op: Operation) -> Varies:
-    if op.name in ("gpu.barrier", "amdgpu.lds_barrier"):
-        return Varies.NEVER
+def _promise(op: Operation) -> Uniformity:
+    if op_is(op, Is.BARRIER):
+        return Uniformity.BLOCK
     if isinstance(op, gpu.AllReduceOp) and op.uniform:
-        return Varies.NEVER
+        return Uniformity.BLOCK
     if isinstance(op, gpu.SubgroupReduceOp) and op.uniform:
-        return Varies.BY_SUBGROUP
-    return Varies.BY_LANE
+        return Uniformity.SUBGROUP
+    return Uniformity.DIVERGENT

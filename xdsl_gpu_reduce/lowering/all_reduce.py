@@ -1,28 +1,25 @@
 """Lowers a module's `gpu.all_reduce` ops: brings all threads to each, fuses, plans, then emits."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.ir import Block, Operation
 
-from xdsl_gpu_reduce.analysis.functions import (
-    CallGraph,
-    block_of,
-    function_of,
-    is_kernel,
-    may_repeat,
-)
+from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.lowering.buffers import KernelBuffer, ModuleBuffer
-from xdsl_gpu_reduce.lowering.bundles import Bundle, replace_results
-from xdsl_gpu_reduce.lowering.exchange import Exchange
-from xdsl_gpu_reduce.lowering.fusion import fuse
+from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, may_repeat
+from xdsl_gpu_reduce.lowering.emit.buffers import KernelBuffer, ModuleBuffer
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Results, bundle, replace_results
+from xdsl_gpu_reduce.lowering.emit.subgroup import reduce_lanes
+from xdsl_gpu_reduce.lowering.emit.workgroup import lower_by_exchange
 from xdsl_gpu_reduce.lowering.grouping import grouped
-from xdsl_gpu_reduce.lowering.hoisting import hoist
-from xdsl_gpu_reduce.lowering.inlining import inline_divergent_calls
+from xdsl_gpu_reduce.lowering.plan.exchange import Exchange, best_exchange
+from xdsl_gpu_reduce.lowering.plan.subgroup import SubgroupPlan, cluster_in, plan_subgroup
+from xdsl_gpu_reduce.lowering.prepare.fusion import fuse
+from xdsl_gpu_reduce.lowering.prepare.hoisting import hoist
+from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
-from xdsl_gpu_reduce.lowering.subgroup import reduce_lanes
-from xdsl_gpu_reduce.lowering.workgroup import lower_by_exchange, needs_exchange, plan_exchanges
 
 
 @dataclass(frozen=True)
@@ -33,33 +30,34 @@ class _Site:
     block: Block
     function: Operation
     bundles: list[Bundle[Exchange]]
+    in_subgroup: list[Bundle[SubgroupPlan]]
 
     @property
     def words(self) -> int:
         return sum(each.plan.words for each in self.bundles)
 
 
-def prepare_all_reduces(program: Program, delegated: bool) -> Rewrite:
+def prepare_all_reduces(program: Program) -> Rewrite:
     inline_divergent_calls(program, lambda: program.matched(gpu.ReduceOp))
     program.note_convergence()
     _hoist_divergent(program)
     blocks = grouped(program.matched(gpu.AllReduceOp), block_of)
     fusions = {block: fuse(block, ops) for block, ops in blocks.items()}
-    sites = [_plan(program, ops, delegated) for f in fusions.values() for ops in f.rounds]
+    sites = [_plan(program, ops) for f in fusions.values() for ops in f.rounds]
 
     def rewrite() -> None:
         for block, fusion in fusions.items():  # First: an order lists only the ops that it saw.
             fusion.reorder(block)
         buffers = _allocate(program, [site for site in sites if site.bundles])
         for site in sites:
-            threads = program.threads(site.ops[0])
+            backend, threads = program.backend(site.function), program.threads(site.ops[0])
+            results: Results = {}
             with threads.emit.before(site.ops[0]):
                 if site.bundles:
-                    slot = buffers[site.function].next(threads)
-                    results = lower_by_exchange(threads, site.bundles, slot)
-                else:
-                    all_lanes = threads.target.lanes - 1
-                    results = reduce_lanes(threads, site.ops, all_lanes, delegated=delegated)
+                    slot = buffers[site.function].next(backend, threads.emit)
+                    results = lower_by_exchange(backend, threads, site.bundles, slot)
+                for each in site.in_subgroup:
+                    results |= reduce_lanes(backend, threads, each)
             replace_results(threads.emit, results)
 
     return rewrite
@@ -69,14 +67,18 @@ def _hoist_divergent(program: Program) -> None:
     reaches = {op: program.reach(op) for op in program.matched(gpu.AllReduceOp)}
     divergent = (op for op, reach in reaches.items() if not reach.converges)
     for function, ops in grouped(divergent, function_of).items():
-        variation = program.convergence.variation(function)
-        hoist(program.threads(ops[0]).emit, variation, {op: reaches[op] for op in ops})
+        uniformity = program.convergence.uniformity(function)
+        hoist(program.threads(ops[0]).emit, uniformity, {op: reaches[op] for op in ops})
 
 
-def _plan(program: Program, ops: list[gpu.AllReduceOp], delegated: bool) -> _Site:
-    op, threads = ops[0], program.threads(ops[0])
-    bundles = plan_exchanges(threads, ops, delegated) if needs_exchange(threads) else []
-    site, chip = _Site(ops, block_of(op), function_of(op), bundles), threads.target.chip
+def _plan(program: Program, ops: list[gpu.AllReduceOp]) -> _Site:
+    op, backend, shape = ops[0], program.backend(ops[0]), program.threads(ops[0]).shape
+    lanes, chip = backend.target.lanes, backend.target.chip
+    if shape.size and shape.size <= backend.largest_group:
+        plan = partial(plan_subgroup, backend, shape, cluster_in(shape, lanes, lanes - 1), False)
+        return _Site(ops, block_of(op), function_of(op), [], bundle(ops, backend, plan))
+    bundles = bundle(ops, backend, partial(best_exchange, backend, shape))
+    site = _Site(ops, block_of(op), function_of(op), bundles, [])
     if (kib := 2 * 4 * site.words // 1024) > chip.workgroup_kib:
         raise Refusal(
             f"of {op.results[0].type} needs {kib} KiB of workgroup memory, and {chip.name} has "

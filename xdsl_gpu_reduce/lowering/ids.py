@@ -3,7 +3,7 @@
 from xdsl.ir import Operation
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.lowering.integers import Int
+from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
 
 SUBGROUP_IDS = ("gpu.subgroup_id", "gpu.num_subgroups", "gpu.subgroup_size")

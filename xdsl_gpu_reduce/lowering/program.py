@@ -1,6 +1,6 @@
 """One rewrite's view of a module: each function's target, block shape, analyses and emitter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -8,14 +8,17 @@ from xdsl.dialects.builtin import DenseArrayBase, UnitAttr, i32
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
+from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.analysis.convergence import Convergence, Reach
-from xdsl_gpu_reduce.analysis.functions import CallGraph, function_of
 from xdsl_gpu_reduce.analysis.shape import BlockShape
-from xdsl_gpu_reduce.analysis.variation import Varies
+from xdsl_gpu_reduce.analysis.uniformity import Uniformity
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.lowering.emitter import Emitter
-from xdsl_gpu_reduce.lowering.threads import Threads
+from xdsl_gpu_reduce.ir.structure import function_of
+from xdsl_gpu_reduce.lowering.backends import backend_for
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.targets import Target, resolve_target
 from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
 
@@ -34,8 +37,8 @@ class Options:
     def __post_init__(self) -> None:
         resolve_target(None, self.chip, self.subgroup_size)
 
-    def target(self, op: Operation) -> Target:
-        return resolve_target(op, self.chip, self.subgroup_size)
+    def backend(self, op: Operation) -> Backend:
+        return backend_for(resolve_target(op, self.chip, self.subgroup_size))
 
 
 Rewrite = Callable[[], None]
@@ -46,32 +49,51 @@ class Program:
     def __init__(
         self,
         root: Operation,
+        scope: Iterable[Operation],
+        related: Iterable[Operation],
         options: Options,
         matches: Callable[[Operation], bool],
         rewriter: PatternRewriter,
     ) -> None:
+        """Rewrites within the ops of `scope`, and analyses those that are `related`."""
         self.root, self.rewriter, self._options, self._matches = root, rewriter, options, matches
+        self._scope, self._related = list(scope), list(related)
         self._threads: dict[Operation, Threads] = {}
         self._proven: list[gpu.ReduceOp] = []
-        self._inferred: dict[Operation, BlockShape] = {}
+        self._launch_shapes: dict[Operation, BlockShape] = {}
+        self.graph = CallGraph(root)
         self.analyse()
 
     def analyse(self) -> None:
         """Forgets what was known, after a rewrite that changes calls or control flow."""
-        self.graph = CallGraph(self.root, self._inferred)
+        self._launch_shapes |= self.graph.launch_shapes
+        self.graph = CallGraph(self.root)
         self.convergence = Convergence(
-            self.graph, lambda function: self._options.target(function).subgroup_size or 64
+            self.graph, lambda function: self.backend(function).target.subgroup_size or 64
         )
+
+    def include(self, function: Operation) -> None:
+        """Widens the scope to a function that has been given a copy of some op in it."""
+        if not any(op.is_ancestor(function) for op in self._scope):
+            self._scope.append(function)
 
     def matched(self, op_class: type[OpT]) -> list[OpT]:
         """The ops to rewrite, in order."""
-        return [op for op in self.root.walk() if self._matches(op) and isinstance(op, op_class)]
+        ops = self._walk(self._scope)
+        return [op for op in ops if self._matches(op) and isinstance(op, op_class)]
+
+    def _walk(self, tops: list[Operation]) -> Iterator[Operation]:
+        """Inlining may have erased some of `tops`."""
+        return (op for top in tops if self.root.is_ancestor(top) for op in top.walk())
+
+    def backend(self, op: Operation) -> Backend:
+        return self._options.backend(op)
 
     def threads(self, op: Operation) -> Threads:
         """Those of the function that `op` is in."""
         function = function_of(op)
         if function not in self._threads:
-            target = self._options.target(function)
+            target = self.backend(function).target
             emit = Emitter(function.regions[0].blocks[0], self.rewriter)
             self._threads[function] = Threads(emit, target, self._shape(function, target))
         return self._threads[function]
@@ -79,10 +101,10 @@ class Program:
     def reach(self, op: gpu.ReduceOp) -> Reach:
         return Reach() if op.uniform else self.convergence.reach(op, self.tolerated(op))
 
-    def tolerated(self, op: gpu.ReduceOp) -> Varies:
-        """How control may vary and still bring all threads of `op` to it."""
+    def tolerated(self, op: gpu.ReduceOp) -> Uniformity:
+        """How uniform control must be to bring all threads of `op` to it."""
         spans_subgroups = isinstance(op, gpu.AllReduceOp) and not self.threads(op).is_one_subgroup
-        return Varies.NEVER if spans_subgroups else Varies.BY_SUBGROUP
+        return Uniformity.BLOCK if spans_subgroups else Uniformity.SUBGROUP
 
     def note_convergence(self) -> None:
         """Call this before lowered code hides that some result is uniform.
@@ -90,12 +112,13 @@ class Program:
         A reduction that stays, and whose proof of convergence rests on that, is then marked
         `uniform` by `finish`, for the pass that takes it later.
         """
-        staying = (op for op in self.root.walk() if not self._matches(op))
+        leaving = set(self.matched(Operation))
+        staying = (op for op in self._walk(self._related) if op not in leaving)
         unmarked = [op for op in staying if isinstance(op, gpu.ReduceOp) and not op.uniform]
         self._proven = [op for op in unmarked if self.reach(op).converges]
 
     def finish(self) -> None:
-        for kernel, shape in self._inferred.items():
+        for kernel, shape in (self._launch_shapes | self.graph.launch_shapes).items():
             dims = [dim for dim in shape.dims if dim]
             if isinstance(kernel, gpu.FuncOp):
                 kernel.properties["known_block_size"] = DenseArrayBase.from_list(i32, dims)

@@ -1,29 +1,29 @@
 """Lowers a module's `gpu.subgroup_reduce` ops: finds the lanes at each, fuses, then emits."""
 
+from dataclasses import replace
+from functools import partial
+
 from xdsl.ir import Block, Operation
 
-from xdsl_gpu_reduce.analysis.functions import block_of, function_of
 from xdsl_gpu_reduce.dialects import gpu
-from xdsl_gpu_reduce.errors import Refusal, place
-from xdsl_gpu_reduce.lowering.ballots import Ballots
-from xdsl_gpu_reduce.lowering.bundles import Results, replace_results
-from xdsl_gpu_reduce.lowering.fusion import fuse
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Results, bundle, replace_results
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.subgroup import reduce_lanes
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.grouping import grouped
-from xdsl_gpu_reduce.lowering.inlining import inline_divergent_calls
-from xdsl_gpu_reduce.lowering.integers import Int
-from xdsl_gpu_reduce.lowering.members import Members
+from xdsl_gpu_reduce.lowering.plan.subgroup import SubgroupPlan, cluster_in, plan_subgroup
+from xdsl_gpu_reduce.lowering.prepare.fusion import Fusion, fuse
+from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
-from xdsl_gpu_reduce.lowering.subgroup import reduce_lanes
-from xdsl_gpu_reduce.lowering.threads import Threads
-from xdsl_gpu_reduce.targets.chips import Vendor
 
 
 def prepare_subgroup_reduces(program: Program) -> Rewrite:
     def sees_callers(op: Operation) -> bool:
-        """NVIDIA has to. AMD can do without, but MLIR would merge the calls of two branches."""
-        vendor = program.threads(op).target.chip.vendor
-        is_called = bool(program.graph.calls(function_of(op)))
-        return vendor is Vendor.NVIDIA or (vendor is Vendor.AMD and is_called)
+        function = function_of(op)
+        is_called = not is_kernel(function) and bool(program.graph.calls(function))
+        return program.backend(op).needs_inlining(is_called)
 
     inline_divergent_calls(program, lambda: [*filter(sees_callers, program.matched(gpu.ReduceOp))])
     ops = program.matched(gpu.SubgroupReduceOp)
@@ -31,29 +31,32 @@ def prepare_subgroup_reduces(program: Program) -> Rewrite:
     program.note_convergence()
     # A cluster of one lane is its own result, whoever else is there.
     divergent = [op for op in ops if bits[op] and not program.reach(op).converges]
-    masks = _exact_masks(program, divergent)
+    masks = _active_masks(program, divergent)
+    fusions: dict[Block, Fusion[gpu.SubgroupReduceOp]] = {}
+    sites: list[tuple[Operation, list[Bundle[SubgroupPlan]]]] = []
+    for block, own in grouped(ops, block_of).items():
+        backend, shape = program.backend(own[0]), program.threads(own[0]).shape
+        # Plain butterflies have nothing to share.
+        fusions[block] = Fusion([], []) if backend.is_portable else fuse(block, own)
+        for independent in fusions[block].rounds or [[op] for op in own]:
+            sites.append((independent[0], bundles := []))
+            for cluster, alike in grouped(independent, bits.__getitem__).items():
+                group = cluster_in(shape, backend.target.lanes, cluster)
+                plan = partial(plan_subgroup, backend, shape, group, block in masks)
+                bundles += bundle(alike, backend, plan)
 
     def rewrite() -> None:
-        for block, own in grouped(ops, block_of).items():
-            threads = program.threads(own[0])
-            for independent in _rounds(threads, block, own):
-                results: Results = {}
-                with threads.emit.before(independent[0]):
-                    for cluster, alike in grouped(independent, bits.__getitem__).items():
-                        results |= reduce_lanes(threads, alike, cluster, masks.get(block))
-                replace_results(threads.emit, results)
+        for block, fusion in fusions.items():
+            fusion.reorder(block)
+        for first, bundles in sites:
+            threads = replace(program.threads(first), active=masks.get(block_of(first)))
+            results: Results = {}
+            with threads.emit.before(first):
+                for each in bundles:
+                    results |= reduce_lanes(program.backend(first), threads, each)
+            replace_results(threads.emit, results)
 
     return rewrite
-
-
-def _rounds(
-    threads: Threads, block: Block, ops: list[gpu.SubgroupReduceOp]
-) -> list[list[gpu.SubgroupReduceOp]]:
-    if threads.target.chip.vendor is Vendor.GENERIC:  # Plain butterflies have nothing to share.
-        return [[op] for op in ops]
-    fusion = fuse(block, ops)
-    fusion.reorder(block)
-    return fusion.rounds
 
 
 def _cluster_bits(op: gpu.SubgroupReduceOp, threads: Threads) -> int:
@@ -72,26 +75,10 @@ def _cluster_bits(op: gpu.SubgroupReduceOp, threads: Threads) -> int:
     return (size - 1) * op.stride
 
 
-def _exact_masks(program: Program, divergent: list[gpu.SubgroupReduceOp]) -> dict[Block, Int]:
+def _active_masks(program: Program, divergent: list[gpu.SubgroupReduceOp]) -> dict[Block, Int]:
     masks: dict[Block, Int] = {}
     for function, ops in grouped(divergent, function_of).items():
         threads = program.threads(ops[0])
-        match threads.target.chip.vendor:
-            case Vendor.NVIDIA:
-                members = Members(threads, program.convergence)
-            case Vendor.AMD:
-                members = Ballots(threads, program.convergence, function)
-            case Vendor.GENERIC:
-                raise _not_portable(ops[0], program.reach(ops[0]).causes)
-        for block, (first, *_) in grouped(ops, block_of).items():
-            masks[block] = members.at(first)
+        mask_at = program.backend(function).active_masks(threads, program.convergence, function)
+        masks |= {block: mask_at(own[0]) for block, own in grouped(ops, block_of).items()}
     return masks
-
-
-def _not_portable(op: Operation, causes: tuple[Operation, ...]) -> Refusal:
-    cause = f"the '{causes[0].name}' at {place(causes[0])}" if causes else "its function's callers"
-    return Refusal(
-        f"may be reached by only some lanes because of {cause}, and gpu.shuffle needs them all; "
-        "pass a chip, or mark the op `uniform` if all lanes reach it",
-        op,
-    )

@@ -6,9 +6,10 @@ from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.hints import isa
 
-from xdsl_gpu_reduce.analysis.functions import CallGraph, is_kernel
+from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.dialects import gpu, rocdl
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.structure import is_kernel
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.targets import resolve_target
 from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP

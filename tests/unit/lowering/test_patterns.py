@@ -1,0 +1,52 @@
+"""A pattern that is applied to one function leaves the other kernels alone."""
+
+import pytest
+from xdsl.pattern_rewriter import PatternRewriteWalker
+
+from support.kernels import all_reduce, count, kernel, numbers, subgroup_reduce
+from xdsl_gpu_reduce import launch, patterns
+from xdsl_gpu_reduce.reading import parse
+
+SUM = f"func.func private @sum(%x: i32) -> i32 {{\n{all_reduce()}return %r : i32\n}}"
+GUARDED_CALL = """%if = arith.cmpi ult, %t, %c3 : index
+%r = scf.if %if -> i32 {
+  %s = func.call @sum(%x) : (i32) -> i32
+  scf.yield %s : i32
+} else {
+  scf.yield %x : i32
+}"""
+
+
+def with_bystander(body, functions=""):
+    other = kernel(all_reduce(result="%y") + subgroup_reduce(operand="%y"), block=64)
+    other = other.split("{", 1)[1].rsplit("}", 1)[0].replace("@kernel", "@other")
+    module = parse(kernel(body, block=96, functions=functions + other))
+    named = ((op.get_attr_or_prop("sym_name"), op) for op in module.walk())
+    return module, {name.data: op for name, op in named if name}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "body", "right"),
+    [
+        (patterns.LowerAllReduce, all_reduce(), 4656),
+        (patterns.LowerSubgroupReduce, subgroup_reduce(), 528),
+    ],
+)
+def test_only_its_own_kernel_changes(pattern, body, right):
+    module, functions = with_bystander(body)
+    before = str(functions["other"])
+    PatternRewriteWalker(pattern("sm_80")).rewrite_region(functions["kernel"].body)
+    assert str(functions["other"]) == before
+    assert not count(functions["kernel"], "gpu.all_reduce", "gpu.subgroup_reduce")
+    launch(module, "kernel", [numbers(96), out := numbers(96)], block=96)
+    assert out[0] == right
+
+
+def test_a_callee_takes_along_the_kernel_that_it_must_be_inlined_into():
+    module, functions = with_bystander(GUARDED_CALL, SUM)
+    before = str(functions["other"])
+    PatternRewriteWalker(patterns.LowerAllReduce("sm_80")).rewrite_region(functions["sum"].body)
+    assert str(functions["other"]) == before
+    assert not count(functions["kernel"], "gpu.all_reduce", "func.call")
+    launch(module, "kernel", [numbers(96), out := numbers(96)], block=96)
+    assert out[:4].tolist() == [6, 6, 6, 4]

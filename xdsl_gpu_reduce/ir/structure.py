@@ -1,0 +1,48 @@
+"""What is around an op: its block, the op that owns that, and its function."""
+
+from xdsl.ir import Block, Operation
+
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir import cfg
+from xdsl_gpu_reduce.ir.ops import Is, op_is
+
+
+def function_of(op: Operation) -> Operation:
+    """The kernel or device function that `op` runs in."""
+    parent = op.parent_op()
+    while parent is not None and not op_is(parent, Is.FUNCTION):
+        parent = parent.parent_op()
+    if parent is None:
+        raise Refusal("is in no function; put it in a gpu.func, gpu.launch or func.func", op)
+    return parent
+
+
+def block_of(op: Operation) -> Block:
+    assert op.parent is not None
+    return op.parent
+
+
+def owner_of(block: Block) -> Operation:
+    owner = block.parent_op()
+    assert owner is not None
+    return owner
+
+
+def terminator_of(block: Block) -> Operation:
+    assert block.last_op is not None
+    return block.last_op
+
+
+def is_kernel(function: Operation) -> bool:
+    is_marked = "gpu.kernel" in function.attributes or "kernel" in function.properties
+    return is_marked or function.name == "gpu.launch"
+
+
+def may_repeat(block: Block) -> bool:
+    """Whether `block` can run more than once in one run of its function."""
+    if block in cfg.reachable(block):
+        return True
+    owner = owner_of(block)
+    if op_is(owner, Is.FUNCTION):
+        return False
+    return not op_is(owner, Is.SELECTION) or may_repeat(block_of(owner))

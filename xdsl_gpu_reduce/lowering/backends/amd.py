@@ -1,0 +1,81 @@
+"""AMD's back end. The hardware keeps the active mask, so a ballot reads it anywhere."""
+
+from collections.abc import Callable, Iterator
+
+from xdsl.dialects.builtin import f32, i32
+from xdsl.ir import Operation, SSAValue
+
+from xdsl_gpu_reduce.analysis.convergence import Convergence
+from xdsl_gpu_reduce.analysis.shape import BlockShape
+from xdsl_gpu_reduce.dialects import amdgpu, gpu
+from xdsl_gpu_reduce.lowering.backends.amd_ballots import Ballots, ballot
+from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, bpermute, intrinsic, readlane
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.plan.costs import Costs, Work
+from xdsl_gpu_reduce.lowering.plan.kinds import BITWISE, EXTREMES, ArithKind
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Route
+from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
+from xdsl_gpu_reduce.targets.chips import Feature
+
+
+class AmdBackend(Backend):
+    costs = Costs(branch=4, load=1.3, integer_key=8, bf16_arithmetic=5, quiet_nan=1)
+
+    def moves(self, route: Route, bits: int) -> Iterator[Move]:
+        return amd_moves(route, self.features)
+
+    def fuses_move(self, work: Work) -> bool:
+        name = work.kind.name if work.kind else ""
+        if work.type == f32:
+            has_three_operands = name.endswith("imumf") and Feature.VOP3_DPP in self.features
+            return name in ("addf", "mulf") or has_three_operands
+        return name in BITWISE or (work.type == i32 and name in ("addi", *EXTREMES))
+
+    def smallest_group(self, shape: BlockShape) -> int:
+        return 4 if shape.size else 16
+
+    def active_masks(
+        self, threads: Threads, convergence: Convergence, function: Operation
+    ) -> Callable[[Operation], Int]:
+        return Ballots(threads, convergence, function).at
+
+    def needs_inlining(self, is_called: bool) -> bool:
+        """A ballot works in a callee, but MLIR would merge the calls of two branches."""
+        return is_called
+
+    def active_mask(self, threads: Threads) -> Int:
+        return threads.active or ballot(threads)
+
+    def remaining(self, threads: Threads) -> Int:
+        if threads.shape.size is not None:
+            return super().remaining(threads)
+        mask = self.active_mask(threads).value
+        live = Int(threads.emit, threads.emit.pure("math.ctpop", [mask], mask.type))
+        return live.cast("trunci", i32) - threads.lane
+
+    def is_whole(self, threads: Threads, lanes: int) -> SSAValue:
+        return self.active_mask(threads).compare("eq", (1 << lanes) - 1)
+
+    def reads_any_lane(self, bits: int) -> bool:
+        return (Feature.WAVE_BPERMUTE if bits & 32 else Feature.BPERMUTE) in self.features
+
+    def read_lane(self, threads: Threads, bits: int, source: Int, word: SSAValue) -> SSAValue:
+        return (bpermute if self.reads_any_lane(bits) else readlane)(threads, word, source)
+
+    def barrier(self, emit: Emitter) -> None:
+        """AMD's own does not wait for global memory."""
+        has_own = Feature.LDS_BARRIER in self.features
+        emit.insert(amdgpu.LDSBarrierOp() if has_own else gpu.BarrierOp())
+
+    def keep_apart(
+        self, threads: Threads, schedule: Schedule, kind: ArithKind | None, results: Values
+    ) -> Values:
+        """LLVM would pair two sums into `v_pk_add_f32`, which takes no DPP. A fence is free."""
+        packs = Feature.PACKED_F32 in self.features and len(results) > 1 and results[0].type == f32
+        mostly_dpp = 2 * sum(step.move.price.fuses for step in schedule.steps) > len(schedule.steps)
+        if packs and mostly_dpp and kind in (ArithKind("addf"), ArithKind("mulf")):
+            return [intrinsic("llvm.arithmetic.fence", threads, value)[0] for value in results]
+        return results

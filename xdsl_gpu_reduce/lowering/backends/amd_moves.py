@@ -1,0 +1,136 @@
+"""Moves on AMD chips: DPP, the permlanes, readlane, and two that go through the LDS crossbar.
+
+What each lane reads is from AMD's ISA reference guides: CDNA 4, 13.3.9, and RDNA 3, 15.3.8,
+for DPP, and each instruction's own entry.
+"""
+
+from collections.abc import Callable, Iterator
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import DenseArrayBase, bf16, f16, f32, i32
+from xdsl.ir import SSAValue
+
+from xdsl_gpu_reduce.dialects import amdgpu, rocdl
+from xdsl_gpu_reduce.lowering.emit.backend import Read, Swap
+from xdsl_gpu_reduce.lowering.emit.emitter import Values
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.packing import position
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Price, Route
+from xdsl_gpu_reduce.targets.chips import Feature
+
+_SCALARS = (f32, f16, bf16)
+_DPP = Price(per_word=1, per_step=0.8, fuses=True)
+_PERMLANE = Price(per_word=1, per_step=1.3)
+_READLANE = Price(per_word=1.5, per_step=0.8)
+_SWIZZLE = Price(per_word=1, per_step=1.6)
+_BPERMUTE = Price(per_word=1, per_step=3.6)
+
+
+def amd_moves(route: Route, features: Feature) -> Iterator[Move]:
+    """The instructions that might serve `route`, best first."""
+    first = route.source(route.readers[1])
+    if Feature.ROW_DPP in features:
+        quad = [route.source(lane) & 3 for lane in range(4)]
+        yield _dpp("quad_perm", quad, lambda lane: lane & ~3 | quad[lane & 3])
+        yield _dpp("row_half_mirror", None, lambda lane: lane ^ 7)
+        yield _dpp("row_mirror", None, lambda lane: lane ^ 15)
+        yield _dpp("row_ror", 8, lambda lane: lane ^ 8)
+        yield _dpp("row_ror", 12, lambda lane: lane & ~15 | lane + 4 & 15)
+    if Feature.ROW_XMASK in features:
+        yield _raw_dpp(0x160 + (route.flip & 15), lambda lane: lane ^ route.flip & 15)
+    if Feature.ROW_SHARE in features:
+        yield _raw_dpp(0x150 + (first & 15), lambda lane: lane & ~15 | first & 15)
+    if Feature.WAVE_DPP in features:
+        yield _dpp("row_bcast_15", None, lambda lane: (lane & ~15) - 1)
+        yield _dpp("row_bcast_31", None, lambda lane: 31 if lane >= 32 else -1)
+    # The manuals disagree on what a swap does next to an inactive lane, hence two-way routes only.
+    for feature, bit in ((Feature.SWAP16, 16), (Feature.SWAP32, 32)):
+        if feature in features and route.flip == bit and not route.fixed and not route.readers[0]:
+            yield _swap(bit)
+    if Feature.PERMLANE16 in features:
+        yield _permlanex16([0] * 16)  # The only selectors that need no register.
+        yield _permlanex16([route.source(lane) & 15 for lane in range(16)])
+    if Feature.PERMLANE64 in features:
+        yield Read(lambda lane: lane ^ 32, _PERMLANE, _permlane64)
+    yield Read(
+        lambda _: first,
+        _READLANE,
+        lambda t, word: readlane(t, word, Int.of(t.emit, first)),
+        _SCALARS if Feature.ROW_DPP in features else (f32,),  # On gfx7, 16 bits abort `llc`.
+    )
+    yield _swizzle(route)
+    if Feature.WAVE_BPERMUTE in features:
+        yield Read(
+            route.source,
+            _BPERMUTE,
+            lambda t, word: bpermute(t, word, t.lane & ~route.fixed ^ route.flip),
+        )
+
+
+def readlane(threads: Threads, word: SSAValue, lane: Int) -> SSAValue:
+    return threads.emit.value("rocdl.readlane", (word, lane.value), word.type)
+
+
+def bpermute(threads: Threads, word: SSAValue, lane: Int) -> SSAValue:
+    return threads.emit.value("rocdl.ds_bpermute", ((lane << 2).value, word), i32)
+
+
+def intrinsic(name: str, threads: Threads, *values: SSAValue) -> Values:
+    """One that MLIR has no op for, with a result like each operand."""
+    types, no_bundles = [value.type for value in values], DenseArrayBase.from_list(i32, [])
+    op = llvm.CallIntrinsicOp(name, values, types, op_bundle_sizes=no_bundles)
+    return threads.emit.insert(op)
+
+
+# With full masks and `bound_ctrl`, LLVM folds a DPP move into the instruction that uses it.
+
+
+def _dpp(kind: str, argument: list[int] | int | None, source: Callable[[int], int]) -> Move:
+    def read(threads: Threads, word: SSAValue) -> SSAValue:
+        op = amdgpu.DPPOp(word, word, amdgpu.DPPPerm(kind), argument, bound_ctrl=True)
+        return threads.emit.insert(op)[0]
+
+    return Read(source, _DPP, read, _SCALARS)
+
+
+def _raw_dpp(control: int, source: Callable[[int], int]) -> Move:
+    """For the controls that `amdgpu.dpp` cannot spell."""
+
+    def read(threads: Threads, word: SSAValue) -> SSAValue:
+        return threads.emit.insert(rocdl.UpdateDPPOp(word, word, control, bound_ctrl=True))[0]
+
+    return Read(source, _DPP, read, (f32,))
+
+
+def _swizzle(route: Route) -> Move:
+    def read(threads: Threads, word: SSAValue) -> SSAValue:
+        pattern = threads.emit.constant(31 & ~route.fixed | (route.flip & 31) << 10)
+        return threads.emit.value("rocdl.ds_swizzle", (word, pattern), i32)
+
+    return Read(lambda lane: lane & 32 | route.source(lane) & 31, _SWIZZLE, read)
+
+
+def _permlanex16(selectors: list[int]) -> Move:
+    packed = sum(selector << 4 * place for place, selector in enumerate(selectors))
+
+    def read(threads: Threads, word: SSAValue) -> SSAValue:
+        low, high = threads.emit.constant(packed), threads.emit.constant(packed >> 32)
+        op = rocdl.PermlaneX16Op(word, word, low, high, fetch_inactive=True)
+        return threads.emit.insert(op)[0]
+
+    return Read(lambda lane: (lane ^ 16) & ~15 | selectors[lane & 15], _PERMLANE, read, _SCALARS)
+
+
+def _permlane64(threads: Threads, word: SSAValue) -> SSAValue:
+    return intrinsic("llvm.amdgcn.permlane64", threads, word)[0]
+
+
+def _swap(bit: int) -> Move:
+    def swap(threads: Threads, a: SSAValue, b: SSAValue) -> list[SSAValue]:
+        emit = threads.emit
+        op_class = rocdl.Permlane16SwapOp if bit == 16 else rocdl.Permlane32SwapOp
+        pair = emit.insert(op_class(a, b))[0]
+        return [emit.value("llvm.extractvalue", [pair], i32, position=position(n)) for n in (0, 1)]
+
+    return Swap(lambda lane: lane ^ bit, _PERMLANE, swap)

@@ -1,0 +1,1 @@
+"""Turns plans into ops, through the `Backend` interface."""

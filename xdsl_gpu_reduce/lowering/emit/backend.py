@@ -1,0 +1,86 @@
+"""The interface of a back end. `Hardware` is the half that the planner sees."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from xdsl_gpu_reduce.analysis.convergence import Convergence
+from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.lowering.emit import packing
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.plan.costs import Hardware
+from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Shortcut
+from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Read(Move):
+    read: Callable[[Threads, SSAValue], SSAValue]
+    """Moves one i32."""
+    direct: tuple[Attribute, ...] = ()
+    """Other types that `read` takes as they are."""
+
+    def apply(self, threads: Threads, value: SSAValue) -> SSAValue:
+        return packing.map_words(threads.emit, value, partial(self.read, threads), self.direct)
+
+
+@dataclass(frozen=True)
+class Swap(Move):
+    swap: Callable[[Threads, SSAValue, SSAValue], Values]
+    """Given i32s `a` and `b`, the lower lane of a pair gets both `a` and the upper both `b`."""
+    swaps: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class Reduce(Shortcut):
+    apply: Callable[[Threads, SSAValue], SSAValue]
+
+
+class Backend(Hardware):
+    @abstractmethod
+    def active_masks(
+        self, threads: Threads, convergence: Convergence, function: Operation
+    ) -> Callable[[Operation], Int]:
+        """A function from an op in `function` to the mask of the lanes that reach it together."""
+
+    def needs_inlining(self, is_called: bool) -> bool:
+        """Whether `active_masks` needs a divergent function inlined into its callers."""
+        return False
+
+    def active_mask(self, threads: Threads) -> Int:
+        return threads.active_mask
+
+    def remaining(self, threads: Threads) -> Int:
+        """The lane `d` above this one exists if this is more than `d`."""
+        return threads.count - threads.id
+
+    def is_whole(self, threads: Threads, lanes: int) -> SSAValue:
+        """True only if all `lanes` lanes of the subgroup are active."""
+        if threads.active is None:
+            return (threads.count & lanes - 1).compare("eq", 0)
+        return threads.active.compare("eq", (1 << lanes) - 1)
+
+    def reads_any_lane(self, bits: int) -> bool:
+        """Whether `read_lane` takes a different source in each lane, across `bits`."""
+        return True
+
+    def read_lane(self, threads: Threads, bits: int, source: Int, word: SSAValue) -> SSAValue:
+        """Only for back ends that give `active_masks`."""
+        raise NotImplementedError
+
+    def barrier(self, emit: Emitter) -> None:
+        """It need only order workgroup memory."""
+        emit.insert(gpu.BarrierOp())
+
+    def keep_apart(
+        self, threads: Threads, schedule: Schedule, kind: ArithKind | None, results: Values
+    ) -> Values:
+        """A chance to stop later compilers from vectorising the code behind `results`."""
+        return results

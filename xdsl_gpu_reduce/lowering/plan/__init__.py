@@ -1,0 +1,1 @@
+"""Chooses how to reduce. Plans are data: nothing here reads or builds an op."""

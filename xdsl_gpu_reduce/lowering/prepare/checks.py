@@ -1,0 +1,42 @@
+"""The reductions that we refuse for what they are, wherever they stand."""
+
+from xdsl.dialects.builtin import IntegerType
+from xdsl.ir import Operation
+
+from xdsl_gpu_reduce.analysis.call_graph import CallGraph
+from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.ops import Is, op_is
+from xdsl_gpu_reduce.ir.types import element_type, word_count
+from xdsl_gpu_reduce.lowering.plan.encoding import is_supported
+
+MAX_WORDS = 2048
+
+
+def check_reduction(op: gpu.ReduceOp) -> None:
+    type = op.results[0].type
+    if op.kind in ("min", "max"):
+        is_integer = isinstance(element_type(type), IntegerType)
+        unsaid = "signedness" if is_integer else "what a NaN does"
+        choices = [f"{op.kind}{end}" for end in (("si", "ui") if is_integer else ("numf", "imumf"))]
+        raise Refusal(
+            f"has the old kind `{op.kind}`, which does not say {unsaid}; "
+            f"use `{choices[0]}` or `{choices[1]}`",
+            op,
+        )
+    if not is_supported(type):
+        raise Refusal(f"cannot be lowered for {type}; use integers, f16, bf16, f32 or f64", op)
+    if word_count(type) > MAX_WORDS:
+        raise Refusal(f"reduces {type}, past the limit of {32 * MAX_WORDS} bits; split it", op)
+
+
+def check_body(op: gpu.AllReduceOp, graph: CallGraph) -> None:
+    """Which threads run a body together depends on the plan, so it may not involve others."""
+    pending, seen = list(op.regions), set[Operation]()
+    while pending:
+        for inner in pending.pop().walk():
+            if op_is(inner, Is.CROSS_LANE):
+                raise Refusal("is in the body of a gpu.all_reduce; move it out", inner)
+            if (callee := graph.callee(inner)) and callee not in seen:
+                seen.add(callee)
+                pending += callee.regions

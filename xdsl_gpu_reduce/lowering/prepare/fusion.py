@@ -1,0 +1,72 @@
+"""Finds the reductions in a block of code that can run as one.
+
+Every op gets a round: the number of reductions, one after another, that it must wait for.
+Reductions of one round do not depend on each other, so sorting by round brings them together.
+
+    %a = reduce %x      round 0         %y = mulf %x, %x
+    store %a            round 1   ->    %a, %b = reduce %x, %y
+    %y = mulf %x, %x    round 0         store %a
+    %b = reduce %y      round 0
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from xdsl_gpu_reduce.ir.ops import Is, is_speculatable, op_is
+from xdsl_gpu_reduce.ir.structure import terminator_of
+from xdsl_gpu_reduce.ir.types import word_count
+
+MAX_FUSED_WORDS = 16
+"""Bounds the registers and the workgroup memory that fusion can claim."""
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+@dataclass(frozen=True)
+class Fusion(Generic[OpT]):
+    rounds: list[list[OpT]]
+    order: list[Operation]
+    """The block's ops, in an order that makes each round's reductions adjacent."""
+
+    def reorder(self, block: Block) -> None:
+        if any(len(reductions) > 1 for reductions in self.rounds):
+            end = terminator_of(block)
+            for op in self.order:
+                block.insert_op_before(block.detach_op(op), end)
+
+
+def fuse(block: Block, reductions: Collection[OpT]) -> Fusion[OpT]:
+    candidates: dict[Operation, OpT] = {op: op for op in reductions}
+    ready: dict[SSAValue, int] = {}
+    rank: dict[Operation, tuple[int, bool]] = {}
+    rounds: dict[int, list[OpT]] = defaultdict(list)
+    words: Counter[int] = Counter()
+    floor = last_read = last_write = 0
+
+    for op in list(block.ops)[:-1]:
+        inner = list(op.walk()) if op.regions else [op]
+        level = max((ready.get(v, 0) for each in inner for v in each.operands), default=0)
+        level = max(level, floor)
+        is_reduction = op in candidates
+        # A reduction has no effect of its own, but its body may.
+        doers = [each for each in inner[is_reduction:] if each.name != "gpu.yield"]
+        writes = not all(op_is(each, Is.PURE | Is.LOAD) for each in doers)
+        reads = not all(map(is_speculatable, doers))
+        if reads:
+            level = max(level, last_write, last_read if writes else 0)
+        if is_reduction:
+            size = word_count(op.results[0].type)
+            while words[level] and words[level] + size > MAX_FUSED_WORDS:
+                level = floor = level + 1
+            words[level] += size
+            rounds[level].append(candidates[op])
+        rank[op] = (level, is_reduction)
+        done = level + is_reduction
+        ready.update(dict.fromkeys(op.results, done))
+        last_read = max(last_read, done) if reads else last_read
+        last_write = done if writes else last_write
+    return Fusion([rounds[level] for level in sorted(rounds)], sorted(rank, key=rank.__getitem__))
