@@ -44,6 +44,8 @@ def inline_divergent_calls(program: Program, wanted: Callable[[], list[gpu.Reduc
                 program.include(function_of(call))
                 emit.replace(call, results)
             if len(calls) == len(program.graph.calls(function)):
+                for op in stuck[function]:  # A walker may be inside the function.
+                    program.rewriter.erase(op, safe_erase=False)
                 program.rewriter.erase(function)
         program.analyse()
 
