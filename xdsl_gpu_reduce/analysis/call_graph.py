@@ -55,7 +55,7 @@ class CallGraph:
     def calls(self, function: Operation) -> Sequence[Operation]:
         """All calls of `function`, or none if it may be reached in some other way."""
         users = self.users[function]
-        return users if all(map(self.callee, users)) else ()
+        return users if all(isinstance(user, func.CallOp) for user in users) else ()
 
     def shape(self, function: Operation) -> BlockShape:
         if function not in self._shapes:
