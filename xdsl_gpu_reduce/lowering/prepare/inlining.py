@@ -44,8 +44,10 @@ def inline_divergent_calls(program: Program, wanted: Callable[[], list[gpu.Reduc
                 program.include(function_of(call))
                 emit.replace(call, results)
             if len(calls) == len(program.graph.calls(function)):
-                for op in stuck[function]:  # A walker may be inside the function.
-                    program.rewriter.erase(op, safe_erase=False)
+                body = function.regions[0]
+                for block in tuple(body.blocks):  # A walker may be in there, and would go on.
+                    for op in reversed(tuple(block.ops)):
+                        program.rewriter.erase(op, safe_erase=False)
                 program.rewriter.erase(function)
         program.analyse()
 
