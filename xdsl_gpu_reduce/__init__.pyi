@@ -18,7 +18,7 @@ from .simulator import Limits as Limits
 from .simulator import Problem as Problem
 from .simulator import launch as launch
 from .simulator import run_main as run_main
-from .toolchain import ToolError as ToolError
 from .toolchain import to_assembly as to_assembly
 from .toolchain import to_llvm_ir as to_llvm_ir
 from .toolchain.program import compile_module as compile_module
+from .tools import ToolError as ToolError

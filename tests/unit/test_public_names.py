@@ -14,7 +14,7 @@ RELEASED = {
     "passes": "LowerGpuAllReducePass LowerGpuSubgroupReducePass lower",
     "reading": "parse read",
     "simulator": "Fault Launcher Problem launch run_main",
-    "toolchain": "ToolError to_assembly to_llvm_ir",
+    "toolchain": "to_assembly to_llvm_ir",
     "toolchain.program": "compile_module",
 }
 

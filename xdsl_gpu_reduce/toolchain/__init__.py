@@ -7,6 +7,6 @@ A tool that is missing or fails raises `ToolError`, a `Refusal` that holds its m
 
 from xdsl_gpu_reduce.toolchain.assembly import to_assembly
 from xdsl_gpu_reduce.toolchain.llvm_ir import to_llvm_ir
-from xdsl_gpu_reduce.toolchain.tools import ToolError, find_tool, run_tool
+from xdsl_gpu_reduce.tools import ToolError, find_tool, run_tool
 
 __all__ = ["ToolError", "find_tool", "run_tool", "to_assembly", "to_llvm_ir"]

@@ -2,7 +2,7 @@
 
 from xdsl_gpu_reduce.toolchain.libraries import link_libraries
 from xdsl_gpu_reduce.toolchain.processors import llvm_flags, real_chip
-from xdsl_gpu_reduce.toolchain.tools import run_tool
+from xdsl_gpu_reduce.tools import run_tool
 
 
 def to_assembly(ir: str, chip: str, subgroup_size: int | None = None) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from xdsl_gpu_reduce.targets.chips import Chip, Vendor
 from xdsl_gpu_reduce.toolchain.llvm_ir import without_data_layout
 from xdsl_gpu_reduce.toolchain.processors import chipset
-from xdsl_gpu_reduce.toolchain.tools import ToolError, run_tool
+from xdsl_gpu_reduce.tools import ToolError, run_tool
 
 _DECLARATION = re.compile(r"^declare (\w+) @(__(?:nv|ocml|ockl)_\w+)\((.*)\).*$", re.M)
 # Library name to intrinsic, for the functions whose result IEEE 754 fixes.

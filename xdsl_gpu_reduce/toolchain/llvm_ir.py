@@ -6,7 +6,7 @@ from collections import Counter
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE, Chip, Feature, Vendor
 from xdsl_gpu_reduce.toolchain.processors import TRIPLES, chipset, real_chip
-from xdsl_gpu_reduce.toolchain.tools import ToolError, run_tool
+from xdsl_gpu_reduce.tools import ToolError, run_tool
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _SYMBOL = rf"@(?:{_STRING}|[\w$.]+)"
