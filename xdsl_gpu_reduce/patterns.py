@@ -17,7 +17,8 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.structure import function_of
 from xdsl_gpu_reduce.lowering.all_reduce import prepare_all_reduces
 from xdsl_gpu_reduce.lowering.backends.subgroup_ops import with_subgroup_ops
-from xdsl_gpu_reduce.lowering.break_down import BreakDownSubgroupReduce, ScalarizeSubgroupReduce
+from xdsl_gpu_reduce.lowering.break_down import BreakDownSubgroupReduce as BreakDownSubgroupReduce
+from xdsl_gpu_reduce.lowering.break_down import ScalarizeSubgroupReduce as ScalarizeSubgroupReduce
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
 from xdsl_gpu_reduce.lowering.ids import SUBGROUP_IDS, prepare_ids
@@ -28,18 +29,6 @@ from xdsl_gpu_reduce.lowering.program import Options, Program, Rewrite
 from xdsl_gpu_reduce.lowering.subgroup_reduce import prepare_subgroup_reduces
 from xdsl_gpu_reduce.overlay import adopted
 from xdsl_gpu_reduce.targets.chips import Feature
-
-__all__ = [
-    "AllReduceToSubgroupReduce",
-    "BreakDownSubgroupReduce",
-    "LowerAllReduce",
-    "LowerSubgroupIds",
-    "LowerSubgroupReduce",
-    "ScalarizeSubgroupReduce",
-    "SubgroupReduceToDpp",
-    "SubgroupReduceToRedux",
-    "SubgroupReduceToShuffles",
-]
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """What the loads and stores of `memref` and `vector` share."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from xdsl.dialects.builtin import I64, BoolAttr, IntegerAttr, MemRefType, i64
+from xdsl.dialects.builtin import I64, BoolAttr, IntegerAttr, i64
 from xdsl.ir import Attribute
 from xdsl.irdl import ParsePropInAttrDict, opt_prop_def
 from xdsl.utils.exceptions import VerifyException
-from xdsl.utils.hints import isa
 from xdsl.utils.type import get_element_type_or_self, have_compatible_shape
 
 from xdsl_gpu_reduce.dialects.extension import Extension
@@ -31,10 +30,11 @@ class AccessOp(Extension):
 
     irdl_options = (ParsePropInAttrDict(),)
 
-    def _verify_access(self, buffer: Attribute, num_indices: int) -> None:
+    def verify_(self: Any) -> None:
         verify_alignment(self.alignment)
-        if isa(buffer, MemRefType) and buffer.get_num_dims() != num_indices:
-            raise VerifyException(f"requires {buffer.get_num_dims()} indices")
+        rank = self.operands[-1 - len(self.indices)].type.get_num_dims()
+        if rank != len(self.indices):
+            raise VerifyException(f"requires {rank} indices")
 
 
 def verify_copy(source: Attribute, destination: Attribute) -> None:

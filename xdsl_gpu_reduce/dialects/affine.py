@@ -8,20 +8,18 @@ from xdsl.dialects import affine as stock
 from xdsl.dialects.builtin import AffineMapAttr, AffineSetAttr, IndexType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     prop_def,
     result_def,
-    traits_def,
     var_operand_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from xdsl_gpu_reduce.dialects.extension import Extension, adds_syntax, dialect_of
 from xdsl_gpu_reduce.dialects.syntax import (
+    PureOp,
     Value,
     parse_arrow_types,
     parse_branches,
@@ -78,7 +76,7 @@ class IfOp(Extension, stock.IfOp):
 
 
 @irdl_op_definition
-class MaxOp(IRDLOperation):
+class MaxOp(PureOp):
     """The largest of the results of `map`."""
 
     name = "affine.max"
@@ -86,8 +84,6 @@ class MaxOp(IRDLOperation):
     arguments = var_operand_def(IndexType())
     map = prop_def(AffineMapAttr)
     result = result_def(IndexType())
-
-    traits = traits_def(Pure())
 
     def __init__(self, arguments: Sequence[Value], map: Attribute) -> None:
         super().__init__(operands=[arguments], result_types=[IndexType()], properties={"map": map})

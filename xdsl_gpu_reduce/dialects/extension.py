@@ -1,6 +1,7 @@
 """Ops that stand in for one of xDSL's stock ops, with more syntax or a wider definition."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -63,7 +64,9 @@ def _with_format(cls: type[_ExtensionT], assembly_format: str | None) -> type[_E
     """Compiles the format on first use: any input with an `arith` op pays for these classes."""
     if assembly_format is None:
         return cls
-    program = cache(lambda: FormatProgram.from_str(assembly_format, cls.get_irdl_definition()))
+    directives = {directive.__name__: directive for directive in cls.custom_directives}
+    definition = replace(cls.get_irdl_definition(), custom_directives=directives)
+    program = cache(lambda: FormatProgram.from_str(assembly_format, definition))
 
     def parse(op_type: type[IRDLOperation], parser: Parser) -> IRDLOperation:
         return program().parse(parser, op_type)

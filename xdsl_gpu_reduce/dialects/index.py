@@ -14,12 +14,12 @@ from xdsl.irdl import (
     result_def,
     traits_def,
 )
-from xdsl.traits import NoMemoryEffect, Pure
+from xdsl.traits import NoMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from xdsl_gpu_reduce.dialects.extension import dialect_of
-from xdsl_gpu_reduce.dialects.syntax import ConversionOp, Value
+from xdsl_gpu_reduce.dialects.syntax import ConversionOp, PureOp, Value
 
 
 class BinaryOp(IRDLOperation):
@@ -85,15 +85,13 @@ class PredicateAttr(EnumAttribute[Predicate], SpacedOpaqueSyntaxAttribute):
 
 
 @irdl_op_definition
-class CmpOp(IRDLOperation):
+class CmpOp(PureOp):
     name = "index.cmp"
 
     lhs = operand_def(IndexType())
     rhs = operand_def(IndexType())
     pred = prop_def(PredicateAttr)
     result = result_def(i1)
-
-    traits = traits_def(Pure())
 
     assembly_format = "$pred `(` $lhs `,` $rhs `)` attr-dict"
 
@@ -106,13 +104,11 @@ class CmpOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(PureOp):
     name = "index.constant"
 
     value = prop_def(IntegerAttr[IndexType])
     result = result_def(IndexType())
-
-    traits = traits_def(Pure())
 
     assembly_format = "attr-dict $value"
 
@@ -122,13 +118,11 @@ class ConstantOp(IRDLOperation):
 
 
 @irdl_op_definition
-class BoolConstantOp(IRDLOperation):
+class BoolConstantOp(PureOp):
     name = "index.bool.constant"
 
     value = prop_def(BoolAttr)
     result = result_def(i1)
-
-    traits = traits_def(Pure())
 
     assembly_format = "attr-dict $value"
 
@@ -137,12 +131,10 @@ class BoolConstantOp(IRDLOperation):
 
 
 @irdl_op_definition
-class SizeOfOp(IRDLOperation):
+class SizeOfOp(PureOp):
     name = "index.sizeof"
 
     result = result_def(IndexType())
-
-    traits = traits_def(Pure())
 
     assembly_format = "attr-dict"
 

@@ -1,19 +1,17 @@
 """`llvm.mlir.poison`, which xDSL's `llvm` dialect lacks."""
 
 from xdsl.ir import Attribute
-from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, traits_def
-from xdsl.traits import Pure
+from xdsl.irdl import irdl_op_definition, result_def
 
 from xdsl_gpu_reduce.dialects.extension import dialect_of
+from xdsl_gpu_reduce.dialects.syntax import PureOp
 
 
 @irdl_op_definition
-class PoisonOp(IRDLOperation):
+class PoisonOp(PureOp):
     name = "llvm.mlir.poison"
 
     result = result_def()
-
-    traits = traits_def(Pure())
 
     assembly_format = "attr-dict `:` type($result)"
 

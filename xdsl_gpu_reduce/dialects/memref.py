@@ -69,9 +69,6 @@ class LoadOp(AccessOp):
             operands=[memref, indices], result_types=[element], properties=aligned_to(alignment)
         )
 
-    def verify_(self) -> None:
-        self._verify_access(self.memref.type, len(self.indices))
-
 
 @redefines(stock.StoreOp)
 class StoreOp(AccessOp):
@@ -88,9 +85,6 @@ class StoreOp(AccessOp):
     ) -> None:
         super().__init__(operands=[value, memref, indices], properties=aligned_to(alignment))
 
-    def verify_(self) -> None:
-        self._verify_access(self.memref.type, len(self.indices))
-
 
 @adds_syntax
 class CastOp(Extension, stock.CastOp):
@@ -102,12 +96,6 @@ class MemorySpaceCastOp(Extension, stock.MemorySpaceCastOp):
     assembly_format = _CAST
 
 
-def _only_may_match(first: Attribute, second: Attribute) -> bool:
-    if not (isa(first, MemRefType) and isa(second, MemRefType)):
-        return False
-    return first.shape != second.shape and have_compatible_shape(first, second)
-
-
 @adds_syntax
 class CopyOp(Extension, stock.CopyOp):
     assembly_format = "$source `,` $destination attr-dict `:` type($source) `to` type($destination)"
@@ -115,7 +103,8 @@ class CopyOp(Extension, stock.CopyOp):
     @classmethod
     def exceeds_stock(cls, op: Operation) -> bool:
         """MLIR also copies between a static size and a dynamic one."""
-        return len(op.operands) == 2 and _only_may_match(*op.operand_types)
+        types = [type for type in op.operand_types if isa(type, MemRefType)]
+        return len({type.shape for type in types}) == 2 and have_compatible_shape(*types[:2])
 
     def verify_(self) -> None:
         self.get_irdl_definition().verify(self)

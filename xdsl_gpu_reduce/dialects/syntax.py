@@ -31,10 +31,12 @@ class BracketedEnum:
         printer.print_string(f"<{self.data}>")
 
 
-class ConversionOp(IRDLOperation):
-    """`%value : type to type`"""
-
+class PureOp(IRDLOperation):
     traits = traits_def(Pure())
+
+
+class ConversionOp(PureOp):
+    """`%value : type to type`"""
 
     assembly_format = "operands attr-dict `:` type(operands) `to` type(results)"
 
@@ -42,10 +44,8 @@ class ConversionOp(IRDLOperation):
         super().__init__(operands=[value], result_types=[type])
 
 
-class UnaryOp(IRDLOperation):
+class UnaryOp(PureOp):
     """`%value : type`, for an op whose constructor derives the results from its one operand."""
-
-    traits = traits_def(Pure())
 
     @classmethod
     def parse(cls: Any, parser: Parser) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import auto
 from math import prod
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects import vector as stock
 from xdsl.dialects.builtin import (
@@ -20,7 +20,6 @@ from xdsl.dialects.utils import EnumAttribute
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     AnyAttr,
-    IRDLOperation,
     VarConstraint,
     irdl_attr_definition,
     irdl_op_definition,
@@ -35,7 +34,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryWriteEffect, Pure
+from xdsl.traits import MemoryWriteEffect
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 from xdsl.utils.str_enum import StrEnum
@@ -46,17 +45,18 @@ from xdsl_gpu_reduce.dialects.extension import Extension, dialect_of, redefines
 from xdsl_gpu_reduce.dialects.syntax import (
     BracketedEnum,
     ConversionOp,
+    PureOp,
     UnaryOp,
     Value,
     parse_names,
     parse_tail,
     print_parts,
-    print_tail,
     with_attr_dict,
 )
 
 _Numbers = ArrayAttr[IntegerAttr[I64]]
-_VECTOR = VectorType.constr(VarConstraint("ELEMENT", AnyAttr()))
+_ELEMENT = VarConstraint("ELEMENT", AnyAttr())
+_VECTOR = VectorType.constr(_ELEMENT)
 
 
 def _type_of(vector: Value) -> VectorType:
@@ -69,7 +69,9 @@ class _VectorAccessOp(AccessOp):
         holds_vectors = any(isa(type, MemRefType[VectorType]) for type in op.operand_types)
         return holds_vectors or super().exceeds_stock(op)
 
-    def _verify_elements(self, buffer: Attribute, vector: Attribute) -> None:
+    def verify_(self: Any) -> None:
+        super().verify_()
+        buffer, vector = self.base.type, (self.results or self.operands)[0].type
         if get_element_type_or_self(buffer) not in (vector, get_element_type_or_self(vector)):
             raise VerifyException("base and vector element types should match")
 
@@ -89,10 +91,6 @@ class LoadOp(_VectorAccessOp):
             operands=[base, indices], result_types=[type], properties=aligned_to(alignment)
         )
 
-    def verify_(self) -> None:
-        self._verify_access(self.base.type, len(self.indices))
-        self._verify_elements(self.base.type, self.result.type)
-
 
 @redefines(stock.StoreOp)
 class StoreOp(_VectorAccessOp):
@@ -107,10 +105,6 @@ class StoreOp(_VectorAccessOp):
     ) -> None:
         super().__init__(operands=[vector, base, indices], properties=aligned_to(alignment))
 
-    def verify_(self) -> None:
-        self._verify_access(self.base.type, len(self.indices))
-        self._verify_elements(self.base.type, self.vector.type)
-
 
 def _verify_elements(vector: VectorType, types: Sequence[Attribute]) -> None:
     if len(types) != prod(vector.get_shape()) or set(types) != {vector.element_type}:
@@ -120,13 +114,13 @@ def _verify_elements(vector: VectorType, types: Sequence[Attribute]) -> None:
 
 
 @irdl_op_definition
-class FromElementsOp(IRDLOperation):
+class FromElementsOp(PureOp):
     name = "vector.from_elements"
 
-    elements = var_operand_def()
-    result = result_def(VectorType)
+    elements = var_operand_def(_ELEMENT)
+    result = result_def(_VECTOR)
 
-    traits = traits_def(Pure())
+    assembly_format = "$elements attr-dict `:` type($result)"
 
     def __init__(self, elements: Sequence[Value], type: Attribute | None = None) -> None:
         type = type or VectorType(SSAValue.get(elements[0]).type, [len(elements)])
@@ -134,20 +128,6 @@ class FromElementsOp(IRDLOperation):
 
     def verify_(self) -> None:
         _verify_elements(self.result.type, self.operand_types)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        operands = parse_names(parser)
-        attributes = parse_tail(parser)
-        start = parser.pos
-        if not isa(type := parser.parse_type(), VectorType):
-            parser.raise_error(f"expected a vector type, got '{type}'", start)
-        elements = [parser.resolve_operand(operand, type.element_type) for operand in operands]
-        return with_attr_dict(cls(elements, type), attributes)
-
-    def print(self, printer: Printer) -> None:
-        print_parts(printer, " ", self.elements)
-        print_tail(printer, self, self.result.type)
 
 
 @irdl_op_definition
@@ -210,7 +190,7 @@ def _values(numbers: _Numbers) -> tuple[int, ...]:
     return tuple(number.value.data for number in numbers)
 
 
-class _SliceOp(IRDLOperation):
+class _SliceOp(PureOp):
     """`operands {offsets = [..], ...} : type PREPOSITION type`"""
 
     PREPOSITION: ClassVar[str]
@@ -218,8 +198,6 @@ class _SliceOp(IRDLOperation):
     offsets = prop_def(_Numbers)
     strides = prop_def(_Numbers)
     result = result_def(_VECTOR)
-
-    traits = traits_def(Pure())
 
     def _verify_bounds(self, shape: Sequence[int], whole: Sequence[int]) -> None:
         if any(stride != 1 for stride in _values(self.strides)):

@@ -11,23 +11,21 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import MemoryWriteEffect, Pure
+from xdsl.traits import MemoryWriteEffect
 
 from xdsl_gpu_reduce.dialects.gpu.attributes import AddressSpace, AddressSpaceAttr
-from xdsl_gpu_reduce.dialects.syntax import Value
+from xdsl_gpu_reduce.dialects.syntax import PureOp, Value
 
 _BYTES = MemRefType(i8, [DYNAMIC_INDEX], memory_space=AddressSpaceAttr(AddressSpace.WORKGROUP))
 
 
 @irdl_op_definition
-class DynamicSharedMemoryOp(IRDLOperation):
+class DynamicSharedMemoryOp(PureOp):
     """The workgroup memory whose size the launch gives."""
 
     name = "gpu.dynamic_shared_memory"
 
     result = result_def(_BYTES)
-
-    traits = traits_def(Pure())
 
     assembly_format = "attr-dict `:` type($result)"
 

@@ -34,36 +34,29 @@ _OPERATORS: dict[AffineBinaryOpKind, Callable[[Any, Any], Array]] = {
     AffineBinaryOpKind.FloorDiv: np.floor_divide,
     AffineBinaryOpKind.CeilDiv: lambda a, b: -(-a // b),
 }
-_RELATIONS: dict[str, Callable[[Any, Any], Array]] = {
-    "ge": operator.ge,
-    "le": operator.le,
-    "eq": operator.eq,
-}
-
-
-def _value(m: Machine, op: Operation, expr: AffineExpr, dims: int, known: Sequence[Array]) -> Array:
-    match expr:
-        case AffineDimExpr(position):
-            return known[position]
-        case AffineSymExpr(position):
-            return known[dims + position]
-        case AffineBinaryOpExpr(kind, lhs, rhs):
-            a, b = (_value(m, op, side, dims, known) for side in (lhs, rhs))
-            if kind not in (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul):
-                m.forbid(Problem.OPERAND, op, b <= 0, "has a divisor that is not positive")
-            return _OPERATORS[kind](a, b)
-        case _:
-            assert isinstance(expr, AffineConstantExpr)
-            return np.full((1, 1, 1), expr.value, np.int64)
 
 
 def _evaluate(
     m: Machine, op: Operation, exprs: Sequence[AffineExpr], dims: int, operands: Sequence[Value]
 ) -> list[Array]:
-    known = [
-        I64.signed(m.deciding_bits(op, operand, "an affine expression")) for operand in operands
-    ]
-    return [_value(m, op, expr, dims, known) for expr in exprs]
+    known = [I64.signed(m.deciding_bits(op, v, "an affine expression")) for v in operands]
+
+    def value(expr: AffineExpr) -> Array:
+        match expr:
+            case AffineDimExpr(position):
+                return known[position]
+            case AffineSymExpr(position):
+                return known[dims + position]
+            case AffineBinaryOpExpr(kind, lhs, rhs):
+                a, b = value(lhs), value(rhs)
+                if kind not in (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul):
+                    m.forbid(Problem.OPERAND, op, b <= 0, "has a divisor that is not positive")
+                return _OPERATORS[kind](a, b)
+            case _:
+                assert isinstance(expr, AffineConstantExpr)
+                return np.full((1, 1, 1), expr.value, np.int64)
+
+    return [*map(value, exprs)]
 
 
 def _apply_map(m: Machine, op: Operation, map: AffineMap, operands: Sequence[Value]) -> list[Array]:
@@ -104,7 +97,7 @@ def _if(op: Operation, decoder: Decoder) -> RunOp:
         holds = np.ones((1, 1, 1), np.bool_)
         for part in condition.constraints:
             sides = _evaluate(m, op, (part.lhs, part.rhs), condition.num_dims, operands)
-            holds = holds & _RELATIONS[part.kind.name](*sides)
+            holds = holds & getattr(operator, part.kind.name)(*sides)
         return run_arms(m, op, arms, (holds, ~holds))
 
     return run

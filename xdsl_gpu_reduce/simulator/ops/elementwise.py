@@ -12,25 +12,22 @@ from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.values import arithmetic
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function, binary, function
 from xdsl_gpu_reduce.simulator.values.attributes import constant_value, data, number
-from xdsl_gpu_reduce.simulator.values.elements import I1, Array, Unsupported, element_of, length_of
+from xdsl_gpu_reduce.simulator.values.elements import I1, Unsupported, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.value import POISON, Value, choose, uniform, worst_cause
 
 
 def lift(op: Operation, f: Function) -> Call:
     """`f` as a function of values, on behalf of `op`."""
-    compute, plain = f.compute, f.poison is None and f.trap is None
 
     def run(m: Machine, *operands: Value) -> Value:
         bits = [operand.bits for operand in operands]
-        result = Value(compute(*bits))
+        result = Value(f.compute(*bits))
         if m.tracker:
             result.terms = m.tracker.apply(f, operands, m.active)
         for operand in operands:
             if operand.undefined is not None:
                 result = _pass_undefined(f, operands, result)
                 break
-        if plain:
-            return result
         if f.trap:
             m.require_defined(op, operands[1], "divides by an undefined value")
             m.forbid(Problem.OPERAND, op, f.trap[0](*bits), f.trap[1])
@@ -126,21 +123,14 @@ def _select(op: Operation, decoder: Decoder) -> RunOp:
             result.terms = m.tracker.apply(f, (condition, a, b), m.active)
         if condition.cause is not None:
             # The result is still defined if either choice would give it.
-            spoiled = (condition.cause >= POISON) | (condition.cause != 0) & _may_differ(a, b)
+            may_differ = (a.bits != b.bits) | (worst_cause((a, b)) != 0)
+            spoiled = (condition.cause >= POISON) | (condition.cause != 0) & may_differ
             undefined = np.broadcast_to(ones, (1, 1, a.bits.shape[2]))
             cause = np.broadcast_to(condition.cause, spoiled.shape)
             result = choose(spoiled, Value(result.bits, undefined, cause, result.terms), result)
         return result
 
     return select
-
-
-def _may_differ(a: Value, b: Value) -> Array:
-    differs = a.bits != b.bits
-    for value in (a, b):
-        if value.cause is not None:
-            differs = differs | (value.cause != 0)
-    return differs
 
 
 @handles("arith.mului_extended", "arith.mulsi_extended")

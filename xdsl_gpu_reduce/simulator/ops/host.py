@@ -10,7 +10,7 @@ from xdsl_gpu_reduce.simulator.execution.kernels import Kernel, parameter_count,
 from xdsl_gpu_reduce.simulator.machine.faults import Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.memory.layout import Layout, checked_window
-from xdsl_gpu_reduce.simulator.ops.printing import PUNCTUATION, decode_printf, print_value
+from xdsl_gpu_reduce.simulator.ops.printing import PUNCTUATION, print_value
 from xdsl_gpu_reduce.simulator.values.attributes import data, keyword
 from xdsl_gpu_reduce.simulator.values.elements import Unsupported, element_of
 
@@ -22,10 +22,7 @@ def _require_host(decoder: Decoder) -> None:
 
 @handles("gpu.host_register", "gpu.host_unregister", "gpu.set_default_device", "gpu.wait")
 def _nothing(op: Operation, decoder: Decoder) -> RunOp:
-    def run(m: Machine, *operands: Datum) -> None:
-        pass
-
-    return run
+    return lambda m, *operands: None
 
 
 @handles("gpu.launch", "gpu.launch_func")
@@ -71,9 +68,6 @@ def _copy(op: Operation, decoder: Decoder) -> RunOp:
         checked_window(op, target, layout, new.defined)[...] = defined
 
     return copy
-
-
-handles("gpu.printf")(decode_printf)
 
 
 @handles("vector.print")

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
+from xdsl_gpu_reduce.dialects.memref import AtomicRMWOp
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.execution.decoder import Call, Decoder, RunOp, handles, lookup
 from xdsl_gpu_reduce.simulator.execution.merging import merge
@@ -17,10 +18,10 @@ from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, row_major
 from xdsl_gpu_reduce.simulator.memory.layout import Layout, write_array
 from xdsl_gpu_reduce.simulator.memory.races import Mode
 from xdsl_gpu_reduce.simulator.ops.elementwise import lift
-from xdsl_gpu_reduce.simulator.values.arithmetic import binary
+from xdsl_gpu_reduce.simulator.values.arithmetic import NAMES, binary
 from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, data, number, numbers
 from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Unsupported, length_of
-from xdsl_gpu_reduce.simulator.values.value import Value, uniform
+from xdsl_gpu_reduce.simulator.values.value import Value, from_integers
 
 _Address = Callable[[Machine, MemRef, Sequence[Value]], Array]
 
@@ -66,6 +67,7 @@ def _decode_address(op: Operation, layout: Layout, accessed: Attribute) -> _Addr
     return address
 
 
+@handles("memref.load", "vector.load")
 def decode_load(op: Operation, decoder: Decoder) -> Call:
     layout, type = Layout(op.operands[0].type), op.results[0].type
     address, length = _decode_address(op, layout, type), length_of(type)
@@ -76,6 +78,7 @@ def decode_load(op: Operation, decoder: Decoder) -> Call:
     return load
 
 
+@handles("memref.store", "vector.store")
 def decode_store(op: Operation, decoder: Decoder) -> Call:
     layout = Layout(op.operands[1].type)
     address = _decode_address(op, layout, op.operands[0].type)
@@ -86,22 +89,13 @@ def decode_store(op: Operation, decoder: Decoder) -> Call:
     return store
 
 
-handles("memref.load", "vector.load")(decode_load)
-handles("memref.store", "vector.store")(decode_store)
-
-# In the order of MLIR 22's AtomicRMWKind.
-_ATOMICS = (
-    *("addf", "addi", "andi", None, "maximumf", "maxnumf", "maxsi", "maxui"),
-    *("minimumf", "minnumf", "minsi", "minui", "mulf", "muli", "ori", "xori"),
-)
-
-
 @handles("memref.atomic_rmw")
 def _atomic(op: Operation, decoder: Decoder) -> RunOp:
     layout = Layout(op.operands[1].type)
     address, element = _decode_address(op, layout, op.operands[0].type), layout.element
-    name = _ATOMICS[number(op, "kind")]
-    combine = lift(op, binary(name, element)) if name else None
+    kind = AtomicRMWOp.KINDS[number(op, "kind")]
+    name = kind if kind in NAMES else f"{kind}i"
+    combine = None if kind == "assign" else lift(op, binary(name, element))
 
     def atomic(m: Machine, value: Value, memref: MemRef, *indices: Value) -> Value:
         """Threads that share an address take turns, in linear order."""
@@ -165,10 +159,8 @@ def _dealloc(op: Operation, decoder: Decoder) -> RunOp:
 def _get_global(op: Operation, decoder: Decoder) -> RunOp:
     declaration, layout = lookup(op, "name"), Layout(op.results[0].type)
     space = Space.WORKGROUP if layout.space is Space.WORKGROUP else Space.GLOBAL
-    initial, alignment = (
-        declaration.get_attr_or_prop("initial_value"),
-        number(declaration, "alignment"),
-    )
+    initial = declaration.get_attr_or_prop("initial_value")
+    alignment = number(declaration, "alignment")
 
     def get_global(m: Machine) -> MemRef:
         if declaration in m.session.globals:
@@ -212,23 +204,19 @@ def _cast(op: Operation, decoder: Decoder) -> RunOp:
     return cast
 
 
-def _as_value(index: Index) -> Value:
-    return uniform(I64, index) if isinstance(index, int) else Value(I64.wrap(index))
-
-
 @handles("memref.dim")
 def _dim(op: Operation, decoder: Decoder) -> RunOp:
     def dim(m: Machine, memref: MemRef, index: Value) -> Value:
         (axis,) = uniform_sizes(m, op, [m.index(op, index, "a dimension")])
         m.forbid(Problem.OPERAND, op, axis >= len(memref.sizes), f"has no dimension {axis}")
-        return _as_value(memref.sizes[axis])
+        return from_integers(I64, memref.sizes[axis])
 
     return dim
 
 
 @handles("memref.rank")
 def _rank(op: Operation, decoder: Decoder) -> RunOp:
-    return lambda m, memref: _as_value(len(memref.sizes))
+    return lambda m, memref: from_integers(I64, len(memref.sizes))
 
 
 @handles("vector.type_cast")

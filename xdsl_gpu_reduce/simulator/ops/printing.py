@@ -5,7 +5,7 @@ import re
 import numpy as np
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem
 from xdsl_gpu_reduce.simulator.machine.state import Machine
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef
@@ -54,7 +54,8 @@ def print_value(
 _CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(?:hh|h|ll|l|z)?(.?)", re.DOTALL)
 
 
-def decode_printf(op: Operation, decoder: Decoder) -> RunOp:
+@handles("gpu.printf")
+def _printf(op: Operation, decoder: Decoder) -> RunOp:
     """Threads print in linear order."""
     template, elements = keyword(op, "format"), [element_of(v.type) for v in op.operands]
     letters = [letter for _, letter in _CONVERSION.findall(template) if letter != "%"]

@@ -12,7 +12,7 @@ from xdsl_gpu_reduce.simulator.machine.state import Index, Machine
 from xdsl_gpu_reduce.simulator.machine.trace import Barrier
 from xdsl_gpu_reduce.simulator.values.attributes import keyword, number
 from xdsl_gpu_reduce.simulator.values.elements import element_of
-from xdsl_gpu_reduce.simulator.values.value import Value
+from xdsl_gpu_reduce.simulator.values.value import Value, from_integers
 from xdsl_gpu_reduce.targets.chips import Vendor
 
 _IDS: dict[str, Callable[[Machine, int], Index]] = {
@@ -41,7 +41,7 @@ def _id(op: Operation, decoder: Decoder) -> RunOp:
         if bound:
             beyond = result >= bound + (op.name in _SIZES)
             m.forbid(Problem.LAUNCH, op, beyond, f"exceeds its upper_bound of {bound}")
-        return Value(element.wrap(np.array(result, ndmin=3)))
+        return from_integers(element, result)
 
     return run
 

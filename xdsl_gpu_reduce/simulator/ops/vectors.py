@@ -37,11 +37,7 @@ def _broadcast(op: Operation, decoder: Decoder) -> RunOp:
 @handles("vector.from_elements", "vector.shape_cast")
 def _from_elements(op: Operation, decoder: Decoder) -> RunOp:
     length_of(op.results[0].type)
-
-    def run(m: Machine, *values: Value) -> Value:
-        return concatenate(values)
-
-    return run
+    return lambda m, *values: concatenate(values)
 
 
 @handles("vector.to_elements")

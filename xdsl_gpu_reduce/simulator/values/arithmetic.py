@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -55,14 +55,12 @@ def _function(
     name: str, operands: tuple[Element, ...], result: Element, predicate: int, flags: frozenset[str]
 ) -> Function:
     source = operands[0]
-    if name == "cmpi":
-        compute = _compare_integers(source, predicate)
-    elif name == "cmpf":
-        compute = _compare_floats(source, predicate)
+    if name in _COMPARISONS:
+        compute = _COMPARISONS[name](source, predicate)
     elif name in _CASTS:
-        compute = _CASTS[name](source, result)
+        compute = partial(_CASTS[name], source, result)
     else:
-        compute = _SAME_TYPE[name](result)
+        compute = partial(_SAME_TYPE[name], result)
     poison = _poison(name, source, result, compute, flags)
     return Function(name, operands, result, compute, poison, _trap(name, source))
 
@@ -100,21 +98,21 @@ def _each(scalar: Callable[..., Any], *arrays: Array) -> Array:
     return np.frompyfunc(scalar, len(arrays), 1)(*arrays)
 
 
-def _unsigned(compute: Compute) -> Callable[[Element], Compute]:
-    return lambda e: lambda *bits: e.wrap(compute(*bits))
+def _unsigned(compute: Compute) -> Compute:
+    return lambda e, *bits: e.wrap(compute(*bits))
 
 
-def _signed(compute: Compute) -> Callable[[Element], Compute]:
-    return lambda e: lambda *bits: e.wrap(compute(*map(e.signed, bits)))
+def _signed(compute: Compute) -> Compute:
+    return lambda e, *bits: e.wrap(compute(*map(e.signed, bits)))
 
 
-def _native(compute: Compute) -> Callable[[Element], Compute]:
+def _native(compute: Compute) -> Compute:
     """NumPy computes 16-bit floats in f32, which is wide enough to round these ops right."""
-    return lambda e: lambda *bits: e.round(compute(*map(e.floats, bits)))
+    return lambda e, *bits: e.round(compute(*map(e.floats, bits)))
 
 
-def _double(compute: Compute) -> Callable[[Element], Compute]:
-    return lambda e: lambda *bits: e.round(compute(*map(e.doubles, bits)).astype(np.float64))
+def _double(compute: Compute) -> Compute:
+    return lambda e, *bits: e.round(compute(*map(e.doubles, bits)).astype(np.float64))
 
 
 def _divide(compute: Callable[[Array, Array], Array]) -> Compute:
@@ -130,66 +128,42 @@ def _ceiling(a: Array, b: Array) -> Array:
     return a // b + (a % b != 0)
 
 
-def _shift(compute: Compute, signed: bool = False) -> Callable[[Element], Compute]:
-    def at(e: Element) -> Compute:
-        def shift(a: Array, amount: Array) -> Array:
-            a = e.signed(a) if signed else a
-            return e.wrap(compute(a, np.minimum(amount, e.width - 1).astype(a.dtype)))
-
-        return shift
-
-    return at
+def _shift(compute: Compute, e: Element, a: Array, amount: Array) -> Array:
+    return e.wrap(compute(a, np.minimum(amount, e.width - 1).astype(a.dtype)))
 
 
-def _high_product(signed: bool) -> Callable[[Element], Compute]:
-    def at(e: Element) -> Compute:
-        def widen(bits: Array) -> Array:
-            return (e.signed(bits) if signed else bits).astype(object)
-
-        return lambda a, b: e.wrap(widen(a) * widen(b) >> e.width)
-
-    return at
+def _high_product(e: Element, a: Array, b: Array) -> Array:
+    return e.wrap(a.astype(object) * b.astype(object) >> e.width)
 
 
-def _extreme(greatest: bool, skips_nan: bool) -> Callable[[Element], Compute]:
+def _extreme(e: Element, a: Array, b: Array, *, greatest: bool, skips_nan: bool) -> Array:
     """Float minimum and maximum. +0 ranks above -0, also where `arith` allows either."""
-
-    def at(e: Element) -> Compute:
-        def rank(bits: Array) -> Array:
-            return np.where(bits & e.sign, ~bits, bits | e.sign)
-
-        def extreme(a: Array, b: Array) -> Array:
-            a_nan, b_nan = e.is_nan(a), e.is_nan(b)
-            best = np.where((rank(a) > rank(b)) == greatest, a, b)
-            if skips_nan:
-                return np.where(a_nan, np.where(b_nan, e.nan, b), np.where(b_nan, a, best))
-            return np.where(a_nan | b_nan, e.nan, best)
-
-        return extreme
-
-    return at
+    a_rank, b_rank = (np.where(bits & e.sign, ~bits, bits | e.sign) for bits in (a, b))
+    a_nan, b_nan = e.is_nan(a), e.is_nan(b)
+    best = np.where((a_rank > b_rank) == greatest, a, b)
+    if skips_nan:
+        return np.where(a_nan, np.where(b_nan, e.nan, b), np.where(b_nan, a, best))
+    return np.where(a_nan | b_nan, e.nan, best)
 
 
-def _fma(e: Element) -> Compute:
-    def exact(a: float, b: float, c: float) -> float:
-        if not (math.isfinite(a) and math.isfinite(b)):
-            return a * b + c
-        if not math.isfinite(c):
-            return c
-        total = Fraction(a) * Fraction(b) + Fraction(c)
-        return _to_double(total) if total else a * b + c
+def _exact_fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    total = Fraction(a) * Fraction(b) + Fraction(c)
+    return _to_double(total) if total else a * b + c
 
-    def fma(*bits: Array) -> Array:
-        a, b, c = map(e.doubles, bits)
-        if e.width == 64:
-            return e.round(_each(exact, a, b, c).astype(np.float64))
-        # The product is exact, and Knuth's two-sum recovers what the sum drops.
-        product = a * b
-        total = product + c
-        part = total - product
-        return e.round(round_to_odd(total, (product - (total - part)) + (c - part)))
 
-    return fma
+def _fma(e: Element, *bits: Array) -> Array:
+    a, b, c = map(e.doubles, bits)
+    if e.width == 64:
+        return e.round(_each(_exact_fma, a, b, c).astype(np.float64))
+    # The product is exact, and Knuth's two-sum recovers what the sum drops.
+    product = a * b
+    total = product + c
+    part = total - product
+    return e.round(round_to_odd(total, (product - (total - part)) + (c - part)))
 
 
 def _to_double(number: Fraction | int) -> float:
@@ -212,12 +186,13 @@ def _round_half_away(x: Array) -> Array:
     return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-_SAME_TYPE: dict[str, Callable[[Element], Compute]] = {
+# Each takes the type, then the operands.
+_SAME_TYPE: dict[str, Compute] = {
     "addi": _unsigned(np.add),
     "subi": _unsigned(np.subtract),
     "muli": _unsigned(np.multiply),
-    "mului_high": _high_product(signed=False),
-    "mulsi_high": _high_product(signed=True),
+    "mului_high": _high_product,
+    "mulsi_high": lambda e, a, b: _high_product(e, e.signed(a), e.signed(b)),
     "divui": _unsigned(_divide(np.floor_divide)),
     "ceildivui": _unsigned(_divide(_ceiling)),
     "remui": _unsigned(_divide(np.remainder)),
@@ -225,33 +200,33 @@ _SAME_TYPE: dict[str, Callable[[Element], Compute]] = {
     "floordivsi": _signed(_divide(np.floor_divide)),
     "ceildivsi": _signed(_divide(_ceiling)),
     "remsi": _signed(_divide(lambda a, b: a - b * _truncated(a, b))),
-    "andi": lambda e: np.bitwise_and,
-    "ori": lambda e: np.bitwise_or,
-    "xori": lambda e: np.bitwise_xor,
-    "minui": lambda e: np.minimum,
-    "maxui": lambda e: np.maximum,
+    "andi": _unsigned(np.bitwise_and),
+    "ori": _unsigned(np.bitwise_or),
+    "xori": _unsigned(np.bitwise_xor),
+    "minui": _unsigned(np.minimum),
+    "maxui": _unsigned(np.maximum),
     "minsi": _signed(np.minimum),
     "maxsi": _signed(np.maximum),
-    "shli": _shift(np.left_shift),
-    "shrui": _shift(np.right_shift),
-    "shrsi": _shift(np.right_shift, signed=True),
+    "shli": partial(_shift, np.left_shift),
+    "shrui": partial(_shift, np.right_shift),
+    "shrsi": lambda e, a, b: _shift(np.right_shift, e, e.signed(a), b),
     "absi": _signed(np.abs),
     "ctpop": _unsigned(np.bitwise_count),
-    "ctlz": lambda e: lambda a: e.wrap(e.width - _bit_length(e, a)),
-    "cttz": lambda e: lambda a: e.wrap(np.bitwise_count(e.wrap(~a & a - 1))),
-    "select": lambda e: np.where,
+    "ctlz": lambda e, a: e.wrap(e.width - _bit_length(e, a)),
+    "cttz": lambda e, a: e.wrap(np.bitwise_count(e.wrap(~a & a - 1))),
+    "select": lambda e, *bits: np.where(*bits),
     "addf": _native(np.add),
     "subf": _native(np.subtract),
     "mulf": _native(np.multiply),
     "divf": _native(np.divide),
     "remf": _double(np.fmod),
-    "minimumf": _extreme(greatest=False, skips_nan=False),
-    "maximumf": _extreme(greatest=True, skips_nan=False),
-    "minnumf": _extreme(greatest=False, skips_nan=True),
-    "maxnumf": _extreme(greatest=True, skips_nan=True),
-    "negf": lambda e: lambda a: a ^ e.sign,
-    "absf": lambda e: lambda a: a & e.sign - 1,
-    "copysign": lambda e: lambda a, b: a & e.sign - 1 | b & e.sign,
+    "minimumf": partial(_extreme, greatest=False, skips_nan=False),
+    "maximumf": partial(_extreme, greatest=True, skips_nan=False),
+    "minnumf": partial(_extreme, greatest=False, skips_nan=True),
+    "maxnumf": partial(_extreme, greatest=True, skips_nan=True),
+    "negf": lambda e, a: a ^ e.sign,
+    "absf": lambda e, a: a & e.sign - 1,
+    "copysign": lambda e, a, b: a & e.sign - 1 | b & e.sign,
     "fma": _fma,
     "rsqrt": _double(lambda x: 1 / np.sqrt(x)),
     "erf": _double(lambda x: _each(math.erf, x)),
@@ -280,31 +255,28 @@ def _integer_to_float(integers: Array, result: Element) -> Array:
     return result.round((integers if exact else _each(nearest, integers)).astype(np.float64))
 
 
-def _float_to_integer(source: Element, result: Element) -> Compute:
-    def convert(bits: Array) -> Array:
-        x = np.nan_to_num(source.doubles(bits), posinf=0, neginf=0)
-        return result.wrap(x.astype(np.int64) if result.width < 64 else _each(int, x))
-
-    return convert
+def _float_to_integer(source: Element, result: Element, bits: Array) -> Array:
+    x = np.nan_to_num(source.doubles(bits), posinf=0, neginf=0)
+    return result.wrap(x.astype(np.int64) if result.width < 64 else _each(int, x))
 
 
-_CASTS: dict[str, Callable[[Element, Element], Compute]] = {
-    "bitcast": lambda s, r: lambda a: a,
-    "trunci": lambda s, r: r.wrap,
-    "extui": lambda s, r: r.wrap,
-    "extsi": lambda s, r: lambda a: r.wrap(s.signed(a)),
-    "extf": lambda s, r: lambda a: r.round(s.doubles(a)),
-    "truncf": lambda s, r: lambda a: r.round(s.doubles(a)),
-    "uitofp": lambda s, r: lambda a: _integer_to_float(a, r),
-    "sitofp": lambda s, r: lambda a: _integer_to_float(s.signed(a), r),
+# Each takes the types of the source and the result, then the operands.
+_CASTS: dict[str, Compute] = {
+    "bitcast": lambda s, r, a: a,
+    "trunci": lambda s, r, a: r.wrap(a),
+    "extui": lambda s, r, a: r.wrap(a),
+    "extsi": lambda s, r, a: r.wrap(s.signed(a)),
+    "extf": lambda s, r, a: r.round(s.doubles(a)),
+    "truncf": lambda s, r, a: r.round(s.doubles(a)),
+    "uitofp": lambda s, r, a: _integer_to_float(a, r),
+    "sitofp": lambda s, r, a: _integer_to_float(s.signed(a), r),
     "fptoui": _float_to_integer,
     "fptosi": _float_to_integer,
-    "isnan": lambda s, r: lambda a: r.wrap(s.is_nan(a)),
-    "isinf": lambda s, r: lambda a: r.wrap(a & s.sign - 1 == s.infinity),
-    "isfinite": lambda s, r: lambda a: r.wrap(a & s.sign - 1 < s.infinity),
-    "fpowi": lambda s, r: lambda a, n: r.round(s.doubles(a) ** n.view(f"i{n.itemsize}")),
+    "isnan": lambda s, r, a: r.wrap(s.is_nan(a)),
+    "isinf": lambda s, r, a: r.wrap(a & s.sign - 1 == s.infinity),
+    "isfinite": lambda s, r, a: r.wrap(a & s.sign - 1 < s.infinity),
+    "fpowi": lambda s, r, a, n: r.round(s.doubles(a) ** n.view(f"i{n.itemsize}")),
 }
-NAMES = frozenset((*_SAME_TYPE, *_CASTS, "cmpi", "cmpf"))
 
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
@@ -327,6 +299,10 @@ def _compare_floats(e: Element, predicate: int) -> Compute:
         return table[(x < y) + 2 * (x == y) + 3 * (x > y)]
 
     return compare
+
+
+_COMPARISONS = {"cmpi": _compare_integers, "cmpf": _compare_floats}
+NAMES = frozenset((*_SAME_TYPE, *_CASTS, *_COMPARISONS))
 
 
 def _poison(
@@ -360,14 +336,9 @@ def _poison(
 
 
 def _trap(name: str, e: Element) -> tuple[Compute, str] | None:
-    def by_zero(_: Array, b: Array) -> Array:
-        return b == 0
-
-    def by_zero_or_overflow(a: Array, b: Array) -> Array:
-        return (b == 0) | (a == e.sign) & (b == e.ones)
-
     if name in ("divui", "ceildivui", "remui", "remsi"):
-        return by_zero, "divides by zero"
+        return lambda a, b: b == 0, "divides by zero"
     if name in ("divsi", "floordivsi", "ceildivsi"):
-        return by_zero_or_overflow, "divides by zero, or the least integer by -1"
+        message = "divides by zero, or the least integer by -1"
+        return lambda a, b: (b == 0) | (a == e.sign) & (b == e.ones), message
     return None

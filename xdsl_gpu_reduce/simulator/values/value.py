@@ -45,6 +45,10 @@ def uniform(element: Element, number: int, length: int = 1) -> Value:
     return Value(np.array([[[number & element.ones] * length]], element.dtype))
 
 
+def from_integers(element: Element, integers: Array | int) -> Value:
+    return Value(element.wrap(np.array(integers, ndmin=3)))
+
+
 def truth(condition: Array) -> Value:
     return Value(condition.view(np.uint8))
 
@@ -67,7 +71,7 @@ def _or_zero(part: Array | None) -> Array | int:
 
 
 def worst_cause(values: Sequence[Value]) -> Array:
-    return reduce(np.maximum, (value.cause for value in values if value.cause is not None))
+    return reduce(np.maximum, (np.asarray(_or_zero(value.cause)) for value in values))
 
 
 def concatenate(values: Sequence[Value]) -> Value:

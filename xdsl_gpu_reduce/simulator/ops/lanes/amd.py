@@ -72,11 +72,6 @@ def _controls() -> dict[int, _Control]:
     return {code: _Control(*rest) for code, *rest in rows}  # pyright: ignore[reportArgumentType]
 
 
-@cache
-def _controls_by_name() -> dict[str, _Control]:
-    return {control.name: control for control in _controls().values()}
-
-
 def _or_old(moved: LaneRead, old: Value, bound_ctrl: bool, decoder: Decoder) -> Value:
     """What DPP and `permlane16` make of an inactive source."""
     if bound_ctrl or not moved.dead.any():
@@ -97,7 +92,8 @@ def _dpp(op: Operation, decoder: Decoder) -> RunOp:
         argument = numbers(op, "permArgument") or number(op, "permArgument")
         kind = keyword(op, "kind")
         asked = f"{kind} {argument}" if kind in _TAKE_ARGUMENT else kind
-        control, names = _controls_by_name().get(asked), ("row_mask", "bank_mask", "bound_ctrl")
+        control = next((known for known in _controls().values() if known.name == asked), None)
+        names = ("row_mask", "bank_mask", "bound_ctrl")
     else:
         asked = hex(code := number(op, "dppCtrl"))
         control, names = _controls().get(code), ("rowMask", "bankMask", "boundCtrl")
