@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from xdsl.dialects import scf, ub
 from xdsl.dialects.builtin import IndexType, MemRefType, i1
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xdsl_gpu_reduce.analysis.convergence import Reach
@@ -27,11 +27,11 @@ from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.ir.ops import Is, constant_int, is_speculatable, op_is
 from xdsl_gpu_reduce.ir.structure import block_of, owner_of, terminator_of
-from xdsl_gpu_reduce.ir.types import element_bits, element_type, integer
-from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
+from xdsl_gpu_reduce.ir.types import element_type
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.plan.encoding import is_supported
+from xdsl_gpu_reduce.lowering.prepare.padding import pad
 
 
 def hoist(
@@ -142,7 +142,7 @@ class _Hoister:
 
     def _open(self, op: Operation, active: SSAValue) -> None:
         if isinstance(op, gpu.AllReduceOp):
-            self._pad(op, active)
+            self._guarded.update(pad(self._emit, op, active))
             return
         is_uniform = self._uniformity.control(op) is Uniformity.BLOCK
         can_stay = is_uniform and self._guarded.isdisjoint(control_operands(op))
@@ -171,54 +171,3 @@ class _Hoister:
         with emit.before(loop):
             loop.operands[1] = emit.select(step.compare("sgt", 0), loop.ub, loop.lb)
             loop.operands[2] = step.apply("maxsi", 1).value
-
-    def _pad(self, op: gpu.AllReduceOp, active: SSAValue) -> None:
-        emit, combine, value = self._emit, Combiner.of(op), op.operands[0]
-        with emit.before(op):
-            if kind := combine.kind:
-                identity = emit.constant(kind.identity(value.type), value.type)
-                padded = emit.select(active, value, identity)
-                result = emit.insert(
-                    gpu.AllReduceOp(padded, gpu.ReductionKind(kind.spelling), uniform=True)
-                )[0]
-            else:
-                tagged = _tag(emit, value)
-                padded = emit.select(active, tagged, emit.constant(0, tagged.type))
-                body = _skipping_untagged(emit, combine, value.type, tagged.type)
-                total = emit.insert(gpu.AllReduceOp(padded, body, uniform=True))[0]
-                result = _untag(emit, total, value.type)
-        self._guarded.add(result)
-        emit.replace(op, [result])
-
-
-# A body has no identity, so we give it one: values get one more bit, which says "present".
-
-
-def _tag(emit: Emitter, value: SSAValue) -> SSAValue:
-    bits = element_bits(value.type)
-    wide = Int(emit, value).cast("bitcast", integer(bits)).cast("extui", integer(bits + 1))
-    return (wide | 1 << bits).value
-
-
-def _untag(emit: Emitter, value: SSAValue, type: Attribute) -> SSAValue:
-    return Int(emit, value).cast("trunci", integer(element_bits(type))).cast("bitcast", type).value
-
-
-def _skipping_untagged(
-    outer: Emitter, combine: Combiner, type: Attribute, tagged: Attribute
-) -> Region:
-    block = Block(arg_types=[tagged, tagged])
-    emit, (left, right) = Emitter(block, outer.rewriter), block.args
-    has_left, has_right = (Int(emit, side).compare("slt", 0) for side in block.args)
-    has_both = emit.select(has_left, has_right, has_left)
-    either = emit.select(has_left, left, right)
-
-    def both() -> Values:
-        return [_tag(emit, combine(emit, _untag(emit, left, type), _untag(emit, right, type)))]
-
-    if combine.is_speculatable:
-        result = emit.select(has_both, both()[0], either)
-    else:
-        result = emit.branch(has_both, both, lambda: [either])[0]
-    emit.insert(gpu.YieldOp([result]))
-    return Region(block)
