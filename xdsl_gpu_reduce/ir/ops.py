@@ -47,6 +47,7 @@ _TABLE = (
     (Is.LOAD, "memref", "load"),
     (Is.LOAD, "vector", "load transfer_read"),
     (Is.CROSS_LANE, "amdgpu", ""),
+    (Is.CROSS_LANE, "collective", ""),
     (Is.CROSS_LANE, "nvvm", ""),
     (Is.CROSS_LANE, "rocdl", ""),
     (Is.CROSS_LANE, "gpu", "barrier shuffle all_reduce subgroup_reduce"),

@@ -18,7 +18,7 @@ from xdsl_gpu_reduce.overlay.process import deepen_stack
 Factories = dict[str, Callable[[], Dialect]]
 
 DIALECTS = (
-    *("gpu", "amdgpu", "nvvm", "rocdl"),
+    *("gpu", "collective", "amdgpu", "nvvm", "rocdl"),
     *("affine", "arith", "index", "llvm", "math", "memref", "scf", "vector"),
 )
 """Each is a module of `xdsl_gpu_reduce.dialects`."""

@@ -15,5 +15,6 @@ from xdsl_gpu_reduce.dialects.gpu.functions import *
 from xdsl_gpu_reduce.dialects.gpu.host import *
 from xdsl_gpu_reduce.dialects.gpu.ids import *
 from xdsl_gpu_reduce.dialects.gpu.launches import *
+from xdsl_gpu_reduce.dialects.gpu.reduction import *
 
 DIALECT = dialect_of("gpu", globals())

@@ -34,6 +34,7 @@ from xdsl_gpu_reduce.dialects.gpu.attributes import (
     ShuffleMode,
     ShuffleModeAttr,
 )
+from xdsl_gpu_reduce.dialects.gpu.reduction import Body, ReduceOp, build_body
 from xdsl_gpu_reduce.dialects.syntax import (
     Value,
     flag,
@@ -47,17 +48,15 @@ from xdsl_gpu_reduce.dialects.syntax import (
 from xdsl_gpu_reduce.dialects.types import verify_scalar, verify_scalar_or_vector
 
 
-class ReduceOp(IRDLOperation):
+class _OneValueOp(ReduceOp):
     """What `gpu.all_reduce` and `gpu.subgroup_reduce` share."""
 
     value = operand_def()
     result = result_def()
     op = opt_prop_def(AllReduceOpAttr | stock.AllReduceOpAttr)
-    uniform = opt_prop_def(UnitAttr)
 
     @property
     def kind(self) -> ReductionKind | None:
-        """None if a body combines the values."""
         return None if self.op is None else ReductionKind(self.op.data.value)
 
     def _verify_kind(self) -> None:
@@ -114,26 +113,29 @@ class ReduceOp(IRDLOperation):
 
 
 @redefines(stock.AllReduceOp)
-class AllReduceOp(ReduceOp, Extension):
+class AllReduceOp(_OneValueOp, Extension):
     """Reduces a value over the block, by a kind or by a body of two arguments."""
 
     body = region_def()
 
     traits = traits_def(IsolatedFromAbove())
 
-    def __init__(
-        self, value: Value, combiner: ReductionKind | Region, uniform: bool = False
-    ) -> None:
-        is_body = isinstance(combiner, Region)
+    def __init__(self, value: Value, combiner: ReductionKind | Body, uniform: bool = False) -> None:
+        type = SSAValue.get(value).type
+        is_kind = isinstance(combiner, str)
         super().__init__(
             operands=[value],
-            result_types=[SSAValue.get(value).type],
+            result_types=[type],
             properties={
-                "op": None if is_body else AllReduceOpAttr(ReductionKind(combiner)),
+                "op": AllReduceOpAttr(ReductionKind(combiner)) if is_kind else None,
                 "uniform": flag(uniform),
             },
-            regions=[combiner if is_body else Region()],
+            regions=[Region() if is_kind else build_body(combiner, [type])],
         )
+
+    @property
+    def is_workgroup(self) -> bool:
+        return True
 
     @classmethod
     def exceeds_stock(cls, op: Operation) -> bool:
@@ -176,7 +178,7 @@ class AllReduceOp(ReduceOp, Extension):
 
 @redefines(stock.YieldOp)
 class YieldOp(Extension):
-    """Ends the body of a `gpu.all_reduce`, which checks its operands."""
+    """Ends the body of a reduction or scan, which checks its operands."""
 
     values = var_operand_def()
 
@@ -189,7 +191,7 @@ class YieldOp(Extension):
 
 
 @irdl_op_definition
-class SubgroupReduceOp(ReduceOp):
+class SubgroupReduceOp(_OneValueOp):
     """Reduces a value over the subgroup, or over `size` of its lanes that lie `stride` apart."""
 
     name = "gpu.subgroup_reduce"
@@ -217,47 +219,24 @@ class SubgroupReduceOp(ReduceOp):
         )
 
     @property
-    def size(self) -> int | None:
-        """None for the whole subgroup."""
-        return None if self.cluster_size is None else self.cluster_size.value.data
-
-    @property
-    def stride(self) -> int:
-        return self.cluster_stride.value.data
+    def is_workgroup(self) -> bool:
+        return False
 
     def verify_(self) -> None:
         if self.op is None:
             raise VerifyException("requires attribute 'op', the reduction kind")
         verify_scalar_or_vector(self.value.type)
         self._verify_kind()
-        if self.size is None and self.stride != 1:
-            raise VerifyException(
-                "cluster stride can only be specified if cluster size is specified"
-            )
-        for what, number in ("size", self.size), ("stride", self.stride):
-            if number is not None and (number < 1 or number.bit_count() != 1):
-                raise VerifyException(f"cluster {what} {number} is not a power of two")
+        self._verify_cluster()
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def parse_field(name: str) -> None:
-            parser.parse_keyword(name)
-            parser.parse_punctuation("=")
-            properties[f"cluster_{name}"] = IntegerAttr.parse_with_type(parser, i32)
-
         value, properties = cls._parse_head(parser)
-        if parser.parse_optional_keyword("cluster"):
-            with parser.in_parens():
-                parse_field("size")
-                if parser.parse_optional_punctuation(","):
-                    parse_field("stride")
-        return cls._parse_tail(parser, value, properties)
+        return cls._parse_tail(parser, value, properties | cls._parse_cluster(parser))
 
     def print(self, printer: Printer) -> None:
         self._print_head(printer)
-        if self.size is not None:
-            stride = "" if self.stride == 1 else f", stride = {self.stride}"
-            printer.print_string(f" cluster(size = {self.size}{stride})")
+        self._print_cluster(printer)
         self._print_tail(printer, "cluster_size", "cluster_stride")
 
 
