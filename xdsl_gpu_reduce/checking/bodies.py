@@ -26,7 +26,8 @@ def is_associative(reduction: Reduction, decoder: Decoder, limits: Limits) -> bo
         a, b, c = (Value(random.choice(pool, (1, _TRIPLES, 1))) for _ in range(3))
         try:
             with np.errstate(all="ignore"):
-                left, right = combine(m, combine(m, a, b), c), combine(m, a, combine(m, b, c))
+                [left] = combine(m, [*combine(m, [a, b]), c])
+                [right] = combine(m, [a, *combine(m, [b, c])])
         except Fault:
             return False
         if not element.same(left.bits, right.bits).all():

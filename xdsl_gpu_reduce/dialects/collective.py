@@ -88,8 +88,8 @@ class CollectiveOp(gpu.ReduceOp):
             operands=[[*inputs, *starts]],
             result_types=[types],
             properties={
-                "scope": StringAttr(Scope(scope).value),
-                "kind": StringAttr(gpu.ReductionKind(combiner).value) if is_kind else None,
+                "scope": StringAttr(str(Scope(scope))),
+                "kind": StringAttr(str(gpu.ReductionKind(combiner))) if is_kind else None,
                 "commutative": flag(commutative),
                 "uniform": flag(uniform),
                 "cluster_size": None if size is None else IntegerAttr(size, i32),
@@ -100,7 +100,7 @@ class CollectiveOp(gpu.ReduceOp):
 
     @property
     def is_workgroup(self) -> bool:
-        return self.scope.data == Scope.WORKGROUP
+        return self.scope.data == "workgroup"
 
     @property
     def kind(self) -> gpu.ReductionKind | None:
@@ -127,7 +127,7 @@ class CollectiveOp(gpu.ReduceOp):
                 )
 
     def _verify_kind(self, allowed: Sequence[gpu.ReductionKind]) -> None:
-        kind = next((each for each in allowed if self.kind_name == StringAttr(each.value)), None)
+        kind = next((each for each in allowed if self.kind_name == StringAttr(str(each))), None)
         if kind is None:
             fault = f"invalid kind '{self.kind_name.data}'" if self.kind_name else "expected a kind"
             raise VerifyException(f"{fault}; use one of {', '.join(allowed)}")
@@ -159,8 +159,10 @@ class CollectiveOp(gpu.ReduceOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        scope = parser.parse_str_enum(Scope)
-        properties: dict[str, Attribute] = {"scope": StringAttr(scope.value)}
+        position, scope = parser.pos, parser.parse_optional_identifier() or ""
+        if scope not in tuple(Scope):
+            parser.raise_error("expected the scope, `workgroup` or `subgroup`", position)
+        properties: dict[str, Attribute] = {"scope": StringAttr(scope)}
         if parser.parse_optional_keyword("commutative"):
             properties["commutative"] = UnitAttr()
         if (kind := parser.parse_optional_identifier()) is not None:

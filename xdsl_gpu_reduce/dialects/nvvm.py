@@ -1,28 +1,40 @@
 """The cross-lane ops and the target attribute of MLIR's `nvvm` dialect."""
 
 from enum import auto
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import BoolAttr, UnitAttr, f32, i1, i32
 from xdsl.dialects.utils import EnumAttribute
 from xdsl.ir import SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     AnyOf,
+    AttrSizedOperandSegments,
     IRDLOperation,
     ParsePropInAttrDict,
     VarConstraint,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
+    opt_result_def,
     prop_def,
     result_def,
 )
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.str_enum import StrEnum
 
 from xdsl_gpu_reduce.dialects.extension import dialect_of
-from xdsl_gpu_reduce.dialects.syntax import Value, flag
+from xdsl_gpu_reduce.dialects.syntax import (
+    BracketedEnum,
+    Value,
+    flag,
+    print_attr_dict,
+    print_parts,
+    with_attr_dict,
+)
 from xdsl_gpu_reduce.dialects.target import GpuTargetAttr, target_defaults
 from xdsl_gpu_reduce.dialects.types import struct_of
 
@@ -191,6 +203,79 @@ class VoteOp(IRDLOperation):
     def verify_(self) -> None:
         if self.result.type != (expected := i32 if self.kind.data is VoteKind.BALLOT else i1):
             raise VerifyException(f"vote.sync '{self.kind.data}' returns an {expected}")
+
+
+class BarrierReduction(StrEnum):
+    POPC = auto()
+    AND = auto()
+    OR = auto()
+
+
+@irdl_attr_definition
+class BarrierReductionAttr(BracketedEnum, EnumAttribute[BarrierReduction]):
+    name = "nvvm.reduction"
+
+
+@irdl_op_definition
+class BarrierOp(IRDLOperation):
+    """A barrier that can also count or poll the threads whose `predicate` is not zero."""
+
+    name = "nvvm.barrier"
+
+    id = opt_operand_def(i32)
+    number_of_threads = opt_operand_def(i32)
+    predicate = opt_operand_def(i32)
+    reductionOp = opt_prop_def(BarrierReductionAttr)
+    result = opt_result_def(i32)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    def __init__(
+        self,
+        reduction: BarrierReduction | None = None,
+        predicate: Value | None = None,
+        id: Value | None = None,
+        number_of_threads: Value | None = None,
+    ) -> None:
+        attribute = BarrierReductionAttr(BarrierReduction(reduction)) if reduction else None
+        super().__init__(
+            operands=[id, number_of_threads, predicate],
+            result_types=[i32 if reduction else None],
+            properties={"reductionOp": attribute},
+        )
+
+    def verify_(self) -> None:
+        if self.number_of_threads and not self.id:
+            raise VerifyException("barrier id is missing, it should be set between 0 to 15")
+        if len({part is None for part in (self.reductionOp, self.predicate, self.result)}) > 1:
+            raise VerifyException("a reduction, its predicate and a result go together")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def parse_named(name: str) -> SSAValue | None:
+            if not parser.parse_optional_keyword(name):
+                return None
+            parser.parse_punctuation("=")
+            return parser.parse_operand(i32)
+
+        id, threads = parse_named("id"), parse_named("number_of_threads")
+        reduction = predicate = None
+        # Any other attribute would be the next op's quoted name.
+        if parser.parse_optional_characters("#nvvm.reduction"):
+            reduction = BarrierReductionAttr.parse_parameter(parser)
+            predicate = parser.parse_operand(i32)
+            parser.parse_punctuation("->")
+            parser.parse_keyword("i32")
+        op = cls(reduction, predicate, id, threads)
+        return with_attr_dict(op, parser.parse_optional_attr_dict())
+
+    def print(self, printer: Printer) -> None:
+        for name, value in ("id", self.id), ("number_of_threads", self.number_of_threads):
+            if value:
+                print_parts(printer, f" {name} = ", value)
+        if self.reductionOp and self.predicate:
+            print_parts(printer, " ", self.reductionOp, " ", self.predicate, " -> i32")
+        print_attr_dict(printer, self, ["reductionOp"])
 
 
 DIALECT = dialect_of("nvvm", globals())

@@ -53,6 +53,7 @@ _TABLE = (
     (Is.CROSS_LANE, "gpu", "barrier shuffle all_reduce subgroup_reduce"),
     (Is.BARRIER, "amdgpu", "lds_barrier"),
     (Is.BARRIER, "gpu", "barrier"),
+    (Is.BARRIER, "nvvm", "barrier"),
     (Is.FUNCTION, "func", "func"),
     (Is.FUNCTION, "gpu", "func launch"),
     (Is.SELECTION, "affine", "if"),

@@ -59,5 +59,13 @@ func.func @nvvm(%mask: i32, %x: i32, %f: f32, %p: i1, %lane: i32) {
   %4 = nvvm.vote.sync ballot %mask, %p -> i32
   // CHECK: %5 = nvvm.vote.sync any %mask, %p -> i1
   %5 = nvvm.vote.sync any %mask, %p -> i1
+  // CHECK: nvvm.barrier{{$}}
+  nvvm.barrier
+  // CHECK: %6 = nvvm.barrier #nvvm.reduction<popc> %x -> i32
+  %6 = "nvvm.barrier"(%x) <{operandSegmentSizes = array<i32: 0, 0, 1>, reductionOp = #nvvm.reduction<popc>}> : (i32) -> i32
+  // CHECK: %7 = nvvm.barrier #nvvm.reduction<or> %x -> i32
+  %7 = nvvm.barrier #nvvm.reduction<or> %x -> i32
+  // CHECK: nvvm.barrier id = %x number_of_threads = %mask
+  nvvm.barrier id = %x number_of_threads = %mask
   func.return
 }

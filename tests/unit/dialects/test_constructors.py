@@ -37,6 +37,7 @@ def build(a, b, f, p, n, v, m):
     yield nvvm.ShflOp(nvvm.ShflKind.BFLY, a, f, b, a, True), "f32 -> !llvm.struct<(f32, i1)>"
     yield nvvm.ReduxOp(nvvm.ReduxKind.UMAX, a, b), "redux.sync umax %a, %b : i32 -> i32"
     yield nvvm.VoteOp(nvvm.VoteKind.ALL, a, p), "vote.sync all %a, %p -> i1"
+    yield nvvm.BarrierOp(nvvm.BarrierReduction.AND, a), "barrier #nvvm.reduction<and> %a -> i32"
     yield arith.TruncIOp(v, VectorType(i8, [4])), "trunci %v : vector<4xi32> to vector<4xi8>"
     yield arith.IndexCastUIOp(n, i32), "index_castui %n : index to i32"
     yield (mask := arith.CmpiOp(v, v, "ugt")), "cmpi ugt, %v, %v : vector<4xi32>"

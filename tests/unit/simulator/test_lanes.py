@@ -203,6 +203,16 @@ def test_votes():
         assert run(ODD + vote, 4) == [right] * 4
 
 
+@pytest.mark.parametrize(
+    ("kind", "some", "none", "every"), [("popc", 35, 0, 70), ("and", 0, 0, 1), ("or", 1, 0, 1)]
+)
+def test_a_barrier_reduces_over_the_block(kind, some, none, every):
+    body = f"%two = arith.andi %x, %i2 : i32\n%r = nvvm.barrier #nvvm.reduction<{kind}> {{}} -> i32"
+    for predicate, right in ("%two", some), ("%i0", none), ("%x", every):
+        assert run(body.format(predicate), 70) == [right] * 70
+    assert fault(below(32, body.format("%x")), 70).problem is Problem.DIVERGENCE
+
+
 def test_activemask_is_unreliable_after_a_branch():
     body = '%r = llvm.call_intrinsic "llvm.nvvm.activemask"() : () -> i32'
     assert run(body, 3) == [7] * 3

@@ -4,12 +4,13 @@ None has an effect trait, although MLIR calls a shuffle pure: `cse`, `licm` and
 `control-flow-hoist` would move it across control flow, and so change who takes part.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
+from xdsl.builder import ImplicitBuilder
 from xdsl.dialects import gpu as stock
 from xdsl.dialects.builtin import I32, IntegerAttr, UnitAttr, i1, i32
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -34,7 +35,7 @@ from xdsl_gpu_reduce.dialects.gpu.attributes import (
     ShuffleMode,
     ShuffleModeAttr,
 )
-from xdsl_gpu_reduce.dialects.gpu.reduction import Body, ReduceOp, build_body
+from xdsl_gpu_reduce.dialects.gpu.reduction import ReduceOp
 from xdsl_gpu_reduce.dialects.syntax import (
     Value,
     flag,
@@ -46,6 +47,20 @@ from xdsl_gpu_reduce.dialects.syntax import (
     with_attr_dict,
 )
 from xdsl_gpu_reduce.dialects.types import verify_scalar, verify_scalar_or_vector
+
+Body = Region | Callable[..., Value | Sequence[Value]]
+"""A ready region, or a function that gets its arguments, creates ops and returns what it yields."""
+
+
+def build_body(body: Body, types: Sequence[Attribute]) -> Region:
+    """The region that combines the lower threads' values of `types` with the upper threads'."""
+    if isinstance(body, Region):
+        return body
+    block = Block(arg_types=[*types, *types])
+    with ImplicitBuilder(block):
+        combined = body(*block.args)
+        YieldOp([combined] if isinstance(combined, SSAValue | Operation) else combined)
+    return Region(block)
 
 
 class _OneValueOp(ReduceOp):

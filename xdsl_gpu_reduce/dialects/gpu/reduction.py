@@ -1,32 +1,15 @@
 """The one interface of every reduction and scan, MLIR's and the `collective` dialect's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from xdsl.builder import ImplicitBuilder
-from xdsl.dialects import gpu as stock
 from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i32
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Region, SSAValue
 from xdsl.irdl import IRDLOperation, opt_prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from xdsl_gpu_reduce.dialects.gpu.attributes import ReductionKind
-from xdsl_gpu_reduce.dialects.syntax import Value
-
-Body = Region | Callable[..., Value | Sequence[Value]]
-"""A ready region, or a function that gets its arguments, creates ops and returns what it yields."""
-
-
-def build_body(body: Body, types: Sequence[Attribute]) -> Region:
-    """The region that combines the lower threads' values of `types` with the upper threads'."""
-    if isinstance(body, Region):
-        return body
-    block = Block(arg_types=[*types, *types])
-    with ImplicitBuilder(block):
-        combined = body(*block.args)
-        stock.YieldOp([combined] if isinstance(combined, SSAValue | Operation) else combined)
-    return Region(block)
 
 
 class ReduceOp(IRDLOperation):

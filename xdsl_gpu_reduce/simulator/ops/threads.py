@@ -57,17 +57,17 @@ def require_all(m: Machine, op: Operation, group_size: int, message: str) -> Non
         m.fail(Problem.DIVERGENCE, op, at, f"{message} {name_all('thread', missing.tolist())}")
 
 
+def wait_for_all(m: Machine, op: Operation) -> None:
+    require_all(m, op, m.lane_count, "is a barrier that is not reached by")
+    for races in m.races:
+        races.barrier(m.active[:, 0, 0])
+    if m.trace is not None:
+        m.trace.append(Barrier(op))
+
+
 @handles("gpu.barrier", "amdgpu.lds_barrier", "rocdl.barrier", "nvvm.barrier0")
 def _barrier(op: Operation, decoder: Decoder) -> RunOp:
     decoder.device()
     if op.name != "gpu.barrier":
         decoder.require(op, Vendor.NVIDIA if op.name.startswith("nvvm") else Vendor.AMD)
-
-    def barrier(m: Machine) -> None:
-        require_all(m, op, m.lane_count, "is a barrier that is not reached by")
-        for races in m.races:
-            races.barrier(m.active[:, 0, 0])
-        if m.trace is not None:
-            m.trace.append(Barrier(op))
-
-    return barrier
+    return lambda m: wait_for_all(m, op)

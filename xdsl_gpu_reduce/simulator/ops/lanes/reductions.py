@@ -1,67 +1,96 @@
-"""The unlowered reductions: the meaning that a lowering has to keep.
+"""The unlowered reductions and scans: the meaning that a lowering has to keep.
 
-A reduction covers the threads of its group that exist and reach it, and combines them in linear
-thread order: neighbours first, then neighbouring pairs, and so on.
+Each covers the threads of its workgroup, subgroup or cluster that exist and reach it.
 """
 
-import numpy as np
+from collections.abc import Callable, Sequence
+
 from xdsl.ir import Operation
 
 from xdsl_gpu_reduce.simulator.execution.decoder import Call, Decoder, RunOp, handles
 from xdsl_gpu_reduce.simulator.machine.state import Machine
-from xdsl_gpu_reduce.simulator.machine.trace import LaneExchange
 from xdsl_gpu_reduce.simulator.ops.elementwise import lift
+from xdsl_gpu_reduce.simulator.ops.lanes.groups import Combine, Groups, of_one_value
 from xdsl_gpu_reduce.simulator.ops.threads import require_all
-from xdsl_gpu_reduce.simulator.values.arithmetic import arith_name, binary
+from xdsl_gpu_reduce.simulator.values.arithmetic import PREDICATES, arith_name, binary, function
 from xdsl_gpu_reduce.simulator.values.attributes import data, flag, keyword, number
-from xdsl_gpu_reduce.simulator.values.elements import Array, Unsupported, element_of, length_of
+from xdsl_gpu_reduce.simulator.values.elements import (
+    I1,
+    Element,
+    Unsupported,
+    element_of,
+    integer,
+    length_of,
+)
 from xdsl_gpu_reduce.simulator.values.tracking import Reduction
-from xdsl_gpu_reduce.simulator.values.value import Value, choose, take_threads
+from xdsl_gpu_reduce.simulator.values.value import Value, uniform
+
+_Meaning = Callable[[Machine, Groups, Sequence[Value]], list[Value]]
+"""Gives the op's results from its operands."""
 
 
-def fold_groups(
-    m: Machine, op: Operation, instruction: str, value: Value, group: Array, combine: Call
-) -> Value:
-    """Gives each active thread the fold over the active threads with the same `group` number."""
-    entered, trace, position = m.active, m.trace, m.thread
-    group = np.where(entered, group, -1)
-    order = group.argsort(axis=1, kind="stable")
-    sorted_group = take_threads(group, order)
-    starts = np.diff(sorted_group, axis=1, prepend=-2) != 0
-    start = np.maximum.accumulate(np.where(starts, position, 0), axis=1)
-    rank = np.where(sorted_group >= 0, position - start, -1)
-    partial = value.of_threads(order)
-    m.trace = None
-    for step in range(int(rank.max()).bit_length()):
-        distance = 1 << step
-        partner = np.minimum(position + distance, m.lane_count - 1)
-        m.active = (rank % (2 * distance) == 0) & (take_threads(rank, partner) == rank + distance)
-        right = partial.of_threads(partner)
-        partial = choose(m.active, combine(m, partial, right), partial)
-    m.active, m.trace = entered, trace
-    for races in m.races:
-        races.exchange(entered)
-    leader = take_threads(start, order.argsort(axis=1))
-    if trace is not None:
-        trace.append(
-            LaneExchange(op, instruction, entered, value, take_threads(order, leader), True)
-        )
-    return partial.of_threads(leader)
-
-
-def decode_combiner(op: Operation, decoder: Decoder) -> Call:
+def decode_combiner(op: Operation, decoder: Decoder) -> Combine:
+    """The op's body, or its kind on the first value."""
+    kind = data(op, "op") or data(op, "kind")
+    if kind is None:
+        return decoder.region(op.regions[0])
     element = element_of(op.results[0].type)
-    if data(op, "op") is not None:
-        return lift(op, binary(arith_name(keyword(op, "op"), element), element))
-    body = decoder.region(op.regions[0])
-    return lambda m, *operands: body(m, operands)[0]
+    return of_one_value(lift(op, binary(arith_name(str(kind), element), element)))
 
 
-@handles("gpu.all_reduce", "gpu.subgroup_reduce")
+@handles("gpu.all_reduce", "gpu.subgroup_reduce", "collective.reduce")
 def _reduce(op: Operation, decoder: Decoder) -> RunOp:
+    combine = decode_combiner(op, decoder)
+    return _over_groups(op, decoder, lambda m, groups, values: groups.fold(values, combine))
+
+
+@handles("collective.scan")
+def _scan(op: Operation, decoder: Decoder) -> RunOp:
+    combine, count = decode_combiner(op, decoder), len(op.results)
+
+    def scan(m: Machine, groups: Groups, operands: Sequence[Value]) -> list[Value]:
+        return groups.scan(operands[:count], combine, operands[count:])
+
+    return _over_groups(op, decoder, scan)
+
+
+@handles("collective.arg_reduce")
+def _arg_reduce(op: Operation, decoder: Decoder) -> RunOp:
+    element, index_element = (element_of(result.type) for result in op.results)
+    extreme, same = decode_combiner(op, decoder), _same(op, element)
+    select = lift(op, function("select", (I1, index_element, index_element), index_element))
+    lowest = of_one_value(lift(op, binary("minsi", index_element)))
+    highest_index = uniform(index_element, index_element.sign - 1, length_of(op.results[1].type))
+
+    def arg_reduce(m: Machine, groups: Groups, operands: Sequence[Value]) -> list[Value]:
+        value, index = operands
+        [best] = groups.fold([value], extreme)
+        return [best, *groups.fold([select(m, same(m, value, best), index, highest_index)], lowest)]
+
+    return _over_groups(op, decoder, arg_reduce)
+
+
+def _same(op: Operation, element: Element) -> Call:
+    """Whether two values have the same bits, or are both NaN."""
+    word = integer(element.width)
+    equal = lift(op, function("cmpi", (word, word), I1, PREDICATES.index("eq")))
+    if element.floating is None:
+        return equal
+    bits = lift(op, function("bitcast", (element,), word))
+    is_nan = lift(op, function("isnan", (element,), I1))
+    both, either = lift(op, binary("andi", I1)), lift(op, binary("ori", I1))
+
+    def same(m: Machine, a: Value, b: Value) -> Value:
+        return either(m, equal(m, bits(m, a), bits(m, b)), both(m, is_nan(m, a), is_nan(m, b)))
+
+    return same
+
+
+def _over_groups(op: Operation, decoder: Decoder, meaning: _Meaning) -> Call:
     decoder.device()
-    length_of(op.results[0].type)
-    combine, whole_block = decode_combiner(op, decoder), op.name == "gpu.all_reduce"
+    for result in op.results:
+        length_of(result.type)
+    whole_block = op.name == "gpu.all_reduce" or keyword(op, "scope") == "workgroup"
     size = number(op, "cluster_size", decoder.subgroup_size)
     stride, promised = number(op, "cluster_stride", 1), flag(op, "uniform")
     if size * stride > decoder.subgroup_size:
@@ -70,17 +99,21 @@ def _reduce(op: Operation, decoder: Decoder) -> RunOp:
             f"subgroup size of {decoder.subgroup_size}"
         )
 
-    def run(m: Machine, value: Value) -> Value:
+    def run(m: Machine, *operands: Value) -> list[Value]:
         if promised:
             scope = m.lane_count if whole_block else m.subgroup_size
             require_all(m, op, scope, "says `uniform`, but is not reached by")
-        group = m.thread & (0 if whole_block else ~((size - 1) * stride))
+        groups = Groups(m, m.thread & (0 if whole_block else ~((size - 1) * stride)))
+        groups.record(op, op.name, operands[0])
         if not m.tracker:
-            return fold_groups(m, op, op.name, value, group, combine)
+            return meaning(m, groups, operands)
         dependences = m.tracker.dependences
-        result = fold_groups(m, op, op.name, value, group, combine)
+        results = meaning(m, groups, operands)
         m.tracker.dependences = dependences
-        m.tracker.reductions.append(Reduction(op, value, result, np.where(m.active, group, -1)))
-        return result
+        m.tracker.reductions += (
+            Reduction(op, value, result, groups.number)
+            for value, result in zip(operands, results, strict=False)
+        )
+        return results
 
     return run
