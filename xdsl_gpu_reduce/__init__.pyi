@@ -1,6 +1,9 @@
 from .checking import Report as Report
 from .checking import Verdict as Verdict
 from .checking import check as check
+from .devices import Launcher as Launcher
+from .devices import launch as launch
+from .devices import run_main as run_main
 from .drawing import Picture as Picture
 from .drawing import draw as draw
 from .errors import Refusal as Refusal
@@ -13,12 +16,11 @@ from .passes import lower as lower
 from .reading import parse as parse
 from .reading import read as read
 from .simulator import Fault as Fault
-from .simulator import Launcher as Launcher
 from .simulator import Limits as Limits
 from .simulator import Problem as Problem
-from .simulator import launch as launch
-from .simulator import run_main as run_main
+from .toolchain import assemble as assemble
 from .toolchain import to_assembly as to_assembly
 from .toolchain import to_llvm_ir as to_llvm_ir
+from .toolchain.program import compile_binary as compile_binary
 from .toolchain.program import compile_module as compile_module
 from .tools import ToolError as ToolError

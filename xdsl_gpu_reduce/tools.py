@@ -1,4 +1,4 @@
-"""Finds and runs the programs of MLIR 22 and LLVM 22."""
+"""Finds and runs the programs of MLIR 22, LLVM 22 and the vendors."""
 
 import functools
 import os
@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 
 from xdsl_gpu_reduce.errors import Refusal
@@ -21,11 +23,19 @@ class ToolError(Refusal):
 
 @functools.cache
 def find_tool(name: str) -> str:
-    """The path of version 22 of `mlir-opt`, `llc` or the like."""
+    """The path of `ptxas`, of `ld.lld`, or of version 22 of `mlir-opt`, `llc` or the like."""
     # Debian's have the version in their name. conda-forge's may be beside Python, not on PATH.
     folders = [*os.get_exec_path(), str(Path(sys.prefix, "bin"))]
     if path := shutil.which(f"{name}-{LLVM_MAJOR}", path=os.pathsep.join(folders)):
         return path
+    if name == "ptxas":
+        if path := shutil.which(name) or find_in_cuda("bin/ptxas"):
+            return str(path)
+        raise ToolError("ptxas was not found; run `pip install nvidia-cuda-nvcc`, or set CUDA_HOME")
+    if name == "ld.lld":
+        if path := shutil.which(name) or find_in_rocm("bin/ld.lld", "llvm/bin/ld.lld"):
+            return str(path)
+        raise ToolError(f"ld.lld was not found; install lld-{LLVM_MAJOR} (Debian) or lld (conda)")
     others = ""
     for path in filter(None, (shutil.which(name, path=folder) for folder in folders)):
         banner = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
@@ -39,8 +49,26 @@ def find_tool(name: str) -> str:
     )
 
 
-def run_tool(name: str, *arguments: str, stdin: str = "") -> str:
-    """Runs one of MLIR's or LLVM's programs and returns its standard output."""
+def find_in_cuda(*patterns: str) -> Path | None:
+    roots = [os.environ.get("CUDA_HOME"), sys.prefix, os.environ.get("CONDA_PREFIX")]
+    if ptxas := shutil.which("ptxas"):
+        roots.append(str(Path(ptxas).resolve().parent.parent))
+    roots += [f"{sysconfig.get_path('purelib')}/nvidia/cu13", "/usr/local/cuda", "/usr/lib/cuda"]
+    return _first(roots, patterns)
+
+
+def find_in_rocm(*patterns: str) -> Path | None:
+    roots = [os.environ.get("ROCM_PATH"), sys.prefix, os.environ.get("CONDA_PREFIX")]
+    return _first([*roots, "/opt/rocm", "/usr"], patterns)
+
+
+def _first(roots: Iterable[str | None], patterns: Iterable[str]) -> Path | None:
+    found = (path for root in roots if root for p in patterns for path in Path(root).glob(p))
+    return next(found, None)
+
+
+def run_tool(name: str, *arguments: str, stdin: str = "", strict: bool = False) -> str:
+    """Runs a program and returns its standard output. With `strict`, a warning is an error."""
     done = subprocess.run(
         [find_tool(name), *arguments],
         input=stdin,
@@ -49,7 +77,7 @@ def run_tool(name: str, *arguments: str, stdin: str = "") -> str:
         errors="replace",
         env={**os.environ, "LLVM_DISABLE_SYMBOLIZATION": "1"},
     )
-    if done.returncode:
+    if done.returncode or (strict and done.stderr):
         raise ToolError(f"{name} failed:\n{_abridge(done.stderr) or f'status {done.returncode}'}")
     return done.stdout
 

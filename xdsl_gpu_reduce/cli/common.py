@@ -65,24 +65,25 @@ def block_shape(text: str) -> tuple[int, int, int]:
     return shape
 
 
-def write_output(output: str, text: str) -> None:
+def write_output(output: str, content: str | bytes) -> None:
     """Writes to standard output for `-`. A file is replaced whole or not at all."""
-    if output == "-":
-        sys.stdout.write(text)
+    if output == "-" and isinstance(content, str):
+        sys.stdout.write(content)
         return
+    data = content.encode() if isinstance(content, str) else content
     try:
         if os.path.exists(output) and not os.path.isfile(output):
-            Path(output).write_text(text, encoding="utf-8")  # A device or a pipe.
+            Path(output).write_bytes(data)  # A device or a pipe.
         else:
-            _replace(Path(os.path.realpath(output)), text)
+            _replace(Path(os.path.realpath(output)), data)
     except OSError as error:
         raise Refusal(f"cannot write '{output}': {error.strerror}") from error
 
 
-def _replace(path: Path, text: str) -> None:
+def _replace(path: Path, data: bytes) -> None:
     draft = path.with_name(f".xdsl-gpu-{os.getpid()}.tmp")
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(data)
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)

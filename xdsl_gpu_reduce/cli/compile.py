@@ -1,11 +1,14 @@
 """Lowers the reductions, then drives MLIR and LLVM 22 to PTX or AMDGCN.
 
-All kernels go into one file. Each gpu.launch is outlined, and host code is dropped.
+All kernels go into one file. Each gpu.launch is outlined, and host code is dropped. An output
+whose name ends in .cubin, .hsaco or .spv is a binary that a driver loads.
 """
 
 import argparse
+from pathlib import Path
 
 from xdsl_gpu_reduce.cli import common
+from xdsl_gpu_reduce.errors import Refusal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> common.Status:
     from xdsl_gpu_reduce.reading import read
-    from xdsl_gpu_reduce.toolchain.program import compile_module
+    from xdsl_gpu_reduce.toolchain.program import BINARY_SUFFIXES, prepare
 
-    text = compile_module(
+    suffix = Path(args.output).suffix.lower()
+    vendor = BINARY_SUFFIXES.get(suffix)
+    if vendor and args.emit_llvm:
+        raise Refusal(f"--emit-llvm gives text, not a {suffix} file; name the output .ll")
+    program = prepare(
         read(args.file),
         args.chip,
         args.subgroup_size,
@@ -42,7 +49,12 @@ def run(args: argparse.Namespace) -> common.Status:
         only=args.module,
         assume_full_subgroups=args.assume_full_subgroups,
         bare_pointers=args.bare_pointers,
-        emit_llvm=args.emit_llvm,
     )
-    common.write_output(args.output, text)
+    if vendor is None:
+        content = program.llvm_ir() if args.emit_llvm else program.assembly()
+    elif vendor is program.vendor:
+        content = program.binary()
+    else:
+        raise Refusal(f"a {suffix} file cannot hold code for {program.chip}; choose another --chip")
+    common.write_output(args.output, content)
     return common.Status.FINE

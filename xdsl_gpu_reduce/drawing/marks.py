@@ -14,7 +14,8 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from xdsl_gpu_reduce.checking.harness import REDUCTIONS
-from xdsl_gpu_reduce.simulator.execution.signatures import captures, kernels_in
+from xdsl_gpu_reduce.ir.captures import captures
+from xdsl_gpu_reduce.simulator.execution.signatures import kernels_in
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function
 from xdsl_gpu_reduce.simulator.values.elements import Array, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.terms import Input, Term

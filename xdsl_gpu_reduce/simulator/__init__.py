@@ -10,26 +10,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, VectorType
+from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 from xdsl.traits import SymbolTable
 
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.captures import captures, is_constant
 from xdsl_gpu_reduce.simulator import ops as ops  # Registers them.
-from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, refusing
-from xdsl_gpu_reduce.simulator.execution.kernels import Kernel, decode_function
-from xdsl_gpu_reduce.simulator.execution.signatures import (
-    captures,
-    find_kernel,
-    is_constant,
-    parameters,
+from xdsl_gpu_reduce.simulator.execution.arguments import (
+    check_array,
+    copy_in,
+    copy_out,
+    earlier_use,
+    mismatch,
+    scalar_value,
 )
+from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, Launchable, refusing
+from xdsl_gpu_reduce.simulator.execution.kernels import Kernel, decode_function
+from xdsl_gpu_reduce.simulator.execution.signatures import find_kernel, parameters
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Progress, Session
-from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space
-from xdsl_gpu_reduce.simulator.memory.layout import Layout, read_array, write_array
+from xdsl_gpu_reduce.simulator.memory.buffers import MemRef
+from xdsl_gpu_reduce.simulator.memory.layout import Layout
 from xdsl_gpu_reduce.simulator.values.attributes import constant_value
-from xdsl_gpu_reduce.simulator.values.elements import Array, Element, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.value import Value
 
 __all__ = ["Fault", "Launcher", "Limits", "Problem", "launch", "run_main"]
@@ -38,6 +41,8 @@ Sizes = int | Sequence[int]
 
 
 def as_shape(sizes: Sizes) -> Shape:
+    if isinstance(sizes, int):
+        return sizes, 1, 1
     given = [int(size) for size in np.atleast_1d(sizes)]
     if not 1 <= len(given) <= 3:
         raise Refusal(f"a block or grid has one to three dimensions, not {tuple(given)}")
@@ -83,17 +88,11 @@ class Launcher:
         bound = self._bind(Machine(session), args)
         self.run(session, bound, as_shape(block), as_shape(grid))
         written = [
-            (position, arg, memref)
-            for position, (arg, memref) in enumerate(zip(args, bound, strict=True))
+            (position, Layout(self.parameters[position].type), memref, args[position])
+            for position, memref in enumerate(bound)
             if isinstance(memref, MemRef) and memref.buffer.written
         ]
-        for position, arg, _ in written:
-            if not arg.flags.writeable:
-                raise Refusal(f"stores to argument {position}, a read-only array", self.op)
-        for position, arg, memref in written:
-            layout = Layout(self.parameters[position].type)
-            bits = read_array(memref, layout).reshape(arg.shape)
-            arg[...] = bits if arg.dtype.kind in "ub" else layout.element.decode(bits)
+        copy_out(self.op, written)
 
     def run(
         self,
@@ -118,53 +117,20 @@ class Launcher:
         return bound
 
     def scalar(self, arg: Any, position: int) -> Value:
-        type = self.parameters[position].type
-        element, array = element_of(type), np.asarray(arg)
-        if array.size != length_of(type) or not _holds_numbers(array, element):
-            raise Refusal(f"takes {type} as argument {position}, not {arg!r}", self.op)
-        return Value(element.encode(array.reshape(1, 1, -1)))
+        return scalar_value(self.op, position, self.parameters[position].type, arg)
 
     def _memref(
         self, host: Machine, args: Sequence[Any], position: int, bound: Sequence[Datum]
-    ) -> MemRef:
-        type = self.parameters[position].type
-        layout, arg = Layout(type), args[position]
-        expected = f"takes {type} as argument {position}"
+    ) -> Datum:
+        types = [parameter.type for parameter in self.parameters]
+        layout, arg = Layout(types[position]), args[position]
         if not isinstance(arg, np.ndarray):
-            raise Refusal(f"{expected}: pass a NumPy array, not {arg.__class__.__name__}", self.op)
-        array: Array = args[position]
-        vector = isinstance(layout.type.element_type, VectorType)
-        shape = (*layout.shape, layout.length) if vector else layout.shape
-        if array.ndim != len(shape) or any(
-            n not in (None, size) for n, size in zip(shape, array.shape, strict=True)
-        ):
-            raise Refusal(f"{expected}, but the array has the shape {array.shape}", self.op)
-        if not _stores(array.dtype, layout.element):
-            raise Refusal(f"{expected}, but the array has the dtype {array.dtype}", self.op)
-        for earlier, memref in enumerate(bound):
-            if isinstance(memref, MemRef) and np.shares_memory(args[earlier], array):
-                if args[earlier] is array and self.parameters[earlier].type == type:
-                    return memref
-                raise Refusal(
-                    f"gets overlapping arrays as arguments {earlier} and {position}", self.op
-                )
-        memref = layout.allocate(host, self.op, Space.GLOBAL, array.shape[: len(layout.shape)])
-        write_array(memref, layout, layout.element.encode(array.reshape(-1)))
-        return memref
-
-
-def _holds_numbers(array: Array, element: Element) -> bool:
-    if array.dtype == object:
-        return all(isinstance(item, int) for item in array.flat)
-    return array.dtype.kind in ("iub" if element.floating is None else "iubfV")
-
-
-def _stores(dtype: np.dtype[Any], element: Element) -> bool:
-    if element.floating is not None:
-        return dtype == element.floating
-    if dtype.kind in "iu":
-        return dtype.itemsize == element.size
-    return dtype.kind == "O" or (dtype.kind == "b" and element.width == 1)
+            problem = f": pass a NumPy array, not {arg.__class__.__name__}"
+            raise mismatch(self.op, position, layout.type, problem)
+        check_array(self.op, position, layout, args[position])
+        if (earlier := earlier_use(self.op, types, args, position)) is not None:
+            return bound[earlier]
+        return copy_in(host, self.op, layout, args[position])
 
 
 def launch(
@@ -198,8 +164,12 @@ def run_main(
     limits: Limits | None = None,
     progress: Progress | None = None,
     write: Callable[[str], object] | None = None,
+    kernel_for: Callable[[Operation], Launchable] | None = None,
 ) -> None:
-    """Runs a host function and the kernels that it launches. `write` gets what it prints."""
+    """Runs a host function and the kernels that it launches. `write` gets what it prints.
+
+    With `kernel_for`, only the host is simulated, and what that returns runs each kernel.
+    """
     entry = entry.removeprefix("@")
     function = SymbolTable.lookup_symbol(module, entry)
     if function is None or function.name != "func.func" or not function.regions[0].blocks:
@@ -207,6 +177,7 @@ def run_main(
     if function.regions[0].blocks[0].args:
         raise Refusal("is the entry point, so it cannot take arguments", function)
     session = Session(limits or Limits(), progress=progress, write=write or sys.stdout.write)
-    body = decode_function(function, Decoder(None, options=(chip, subgroup_size)))
+    kernel_for = kernel_for or (lambda op: Kernel(op, chip, subgroup_size))
+    body = decode_function(function, Decoder(None, kernel_for=kernel_for))
     with np.errstate(all="ignore"):
         body(Machine(session), ())

@@ -1,73 +1,88 @@
-"""Supplies the functions of libdevice and ROCm that MLIR's conversions call.
+"""Links in the target's own libraries, and the functions of libdevice and ROCm that MLIR calls.
 
-We define those that are one LLVM intrinsic, and those in `stand_ins.ll`; the rest are linked in.
+Of the latter, we define those that are one LLVM intrinsic and those in `stand_ins.ll`, so that
+common kernels compile with neither CUDA nor ROCm installed.
 """
 
-import os
 import re
-import shutil
-import sys
-import sysconfig
-from collections.abc import Iterable
+import tempfile
+from functools import cache
 from pathlib import Path
 
+from xdsl_gpu_reduce.targets import resolve_target
 from xdsl_gpu_reduce.targets.chips import Chip, Vendor
-from xdsl_gpu_reduce.toolchain.llvm_ir import without_data_layout
-from xdsl_gpu_reduce.toolchain.processors import chipset
-from xdsl_gpu_reduce.tools import ToolError, run_tool
+from xdsl_gpu_reduce.toolchain.processors import Settings, chipset
+from xdsl_gpu_reduce.tools import ToolError, find_in_cuda, find_in_rocm, run_tool
 
-_DECLARATION = re.compile(r"^declare (\w+) @(__(?:nv|ocml|ockl)_\w+)\((.*)\).*$", re.M)
-# Library name to intrinsic, for the functions whose result IEEE 754 fixes.
-_EXACT = {
-    **{name: name for name in ("ceil", "copysign", "fabs", "floor", "fma", "round", "sqrt")},
-    **{"rint": "roundeven", "fmax": "maxnum", "fmin": "minnum"},
+VENDOR_PREFIXES = ("__nv_", "__ocml_", "__ockl_")
+# The functions whose result IEEE 754 fixes: the library's name, LLVM's, and how many operands.
+_EXACT = (
+    *((name, name, 1) for name in ("ceil", "fabs", "floor", "round", "sqrt")),
+    ("rint", "roundeven", 1),
+    ("copysign", "copysign", 2),
+    ("fmax", "maxnum", 2),
+    ("fmin", "minnum", 2),
+    ("fma", "fma", 3),
+)
+_SPELLINGS = {
+    "half": ["__ocml_{}_f16"],
+    "float": ["__ocml_{}_f32", "__nv_{}f"],
+    "double": ["__ocml_{}_f64", "__nv_{}"],
 }
 
 
-def link_libraries(ir: str, chip: Chip) -> str:
-    if not _DECLARATION.search(ir):
+def link_libraries(ir: str, chip: str, subgroup_size: int | None, settings: Settings) -> str:
+    if settings.libraries:
+        ir = _link(ir, *settings.libraries)
+    if not (needed := _undefined(ir)):
         return ir
-    ir = _DECLARATION.sub(lambda declaration: _stand_in(declaration) or declaration[0], ir)
-    if not (needed := _DECLARATION.search(ir)):
-        return ir
-    files = [_libdevice(needed[2])] if chip.vendor is Vendor.NVIDIA else _ocml(needed[2])
-    ir = run_tool("llvm-link", "-S", "--only-needed", "--internalize", "-", *files, stdin=ir)
-    if missing := re.search(r"^declare [^@]*@(__(?:nv|ocml|ockl)_\w+)", ir, re.M):
-        raise ToolError(f"the kernel calls {missing[1]}, which {files[0]} lacks")
-    return _with_isa_version(without_data_layout(ir), chip)
+    target = resolve_target(None, chip, subgroup_size)
+    if settings.code_object_version < 5 and (sizes := [n for n in needed if "__ockl_" in n]):
+        raise ToolError(f"the kernel calls {sizes[0]}, which needs an ABI of 500 or later")
+    with tempfile.TemporaryDirectory() as folder:
+        files = [_write(f"{folder}/stand_ins.ll", _stand_ins())]
+        rest = [name for name in needed if f"@{name}(" not in _stand_ins()]
+        if rest and target.chip.vendor is Vendor.NVIDIA:
+            files.append(_libdevice(rest[0]))
+        elif rest:
+            controls = _rocm_controls(target.chip, target.lanes, settings)
+            files += [*_rocm_libraries(rest[0]), _write(f"{folder}/controls.ll", controls)]
+        ir = _link(ir, *files)
+    if missing := _undefined(ir):
+        raise ToolError(f"the kernel calls {missing[0]}, which the vendor's library lacks")
+    return ir
 
 
-def _with_isa_version(ir: str, chip: Chip) -> str:
-    """ocml asks for the chip as a number: gfx90a is 9010. Its own files stop at its release."""
-
-    def define(declaration: re.Match[str]) -> str:
-        name = chipset(chip)
-        version = int(name[3:-2]) * 1000 + int(name[-2], 16) * 100 + int(name[-1], 16)
-        return f"{declaration[1]} = internal addrspace(4) constant i32 {version}"
-
-    return re.sub(r"^(@__oclc_ISA_version) = external .*$", define, ir, flags=re.M)
+def _link(ir: str, *files: str) -> str:
+    return run_tool("llvm-link", "-S", "--only-needed", "--internalize", "-", *files, stdin=ir)
 
 
-def _stand_in(declaration: re.Match[str]) -> str | None:
-    result, name, parameters = declaration.groups()
-    stem = re.sub(r"^__[a-z]+_|f$|_f\d\d$", "", name)
-    if stem in _EXACT:
-        arguments = ", ".join(f"{t} %x{i}" for i, t in enumerate(parameters.split(", ")))
-        return (
-            f"define internal {result} @{name}({arguments}) alwaysinline {{\n"
-            f"  %r = call {result} @llvm.{_EXACT[stem]}({arguments})\n  ret {result} %r\n}}"
-        )
-    text = Path(__file__).with_name("stand_ins.ll").read_text(encoding="utf-8")
-    definition = re.search(rf"^define [^@]*@{name}\(.*?^\}}", text, re.S | re.M)
-    return definition[0] if definition else None
+def _undefined(ir: str) -> list[str]:
+    declared: list[str] = re.findall(r"^declare [^@]*@(\w+)", ir, re.M)
+    return [name for name in declared if name.startswith(VENDOR_PREFIXES)]
+
+
+def _write(path: str, text: str) -> str:
+    Path(path).write_text(text, encoding="utf-8")
+    return path
+
+
+@cache
+def _stand_ins() -> str:
+    definitions = [Path(__file__).with_name("stand_ins.ll").read_text(encoding="utf-8")]
+    for name, intrinsic, count in _EXACT:
+        for type, spellings in _SPELLINGS.items():
+            operands = ", ".join(f"{type} %x{i}" for i in range(count))
+            definitions += (
+                f"define {type} @{spelling.format(name)}({operands}) alwaysinline {{\n"
+                f"  %r = call {type} @llvm.{intrinsic}({operands})\n  ret {type} %r\n}}"
+                for spelling in spellings
+            )
+    return "\n".join(definitions)
 
 
 def _libdevice(function: str) -> str:
-    roots = [os.environ.get("CUDA_HOME"), sys.prefix, os.environ.get("CONDA_PREFIX")]
-    if ptxas := shutil.which("ptxas"):
-        roots.append(str(Path(ptxas).resolve().parent.parent))
-    roots += [f"{sysconfig.get_path('purelib')}/nvidia/cu13", "/usr/local/cuda", "/usr/lib/cuda"]
-    if path := _first(roots, ["nvvm/libdevice/libdevice.10.bc"]):
+    if path := find_in_cuda("nvvm/libdevice/libdevice.10.bc"):
         return str(path)
     raise ToolError(
         f"the kernel calls {function} in NVIDIA's libdevice, which was not found; "
@@ -75,22 +90,31 @@ def _libdevice(function: str) -> str:
     )
 
 
-def _ocml(function: str) -> list[str]:
-    roots = [os.environ.get("ROCM_PATH"), sys.prefix, os.environ.get("CONDA_PREFIX")]
-    roots += ["/opt/rocm", "/usr"]
+def _rocm_libraries(function: str) -> list[str]:
     folders = ["", "lib/", "lib/*/", "lib/llvm-*/lib/clang/*/"]
-    ocml = _first(roots, [f"{folder}amdgcn/bitcode/ocml.bc" for folder in folders])
-    if ocml is None:
-        raise ToolError(
-            f"the kernel calls {function} in ROCm's device libraries, which were not found; "
-            "install rocm-device-libs (Debian, conda-forge), or set ROCM_PATH"
-        )
-    # ocml's options are files that define one constant each. Versions differ in which they have.
-    options = ["finite_only_off", "unsafe_math_off", "daz_opt_off", "correctly_rounded_sqrt_on"]
-    files = [ocml, *(ocml.with_name(f"oclc_{option}.bc") for option in options)]
-    return [str(file) for file in files if file.exists()]
+    if ocml := find_in_rocm(*(f"{folder}amdgcn/bitcode/ocml.bc" for folder in folders)):
+        return [str(ocml), str(ocml.with_name("ockl.bc"))]
+    raise ToolError(
+        f"the kernel calls {function} in ROCm's device libraries, which were not found; "
+        "install rocm-device-libs (Debian, conda-forge), or set ROCM_PATH"
+    )
 
 
-def _first(roots: Iterable[str | None], patterns: list[str]) -> Path | None:
-    found = (path for root in roots if root for p in patterns for path in Path(root).glob(p))
-    return next(found, None)
+def _rocm_controls(chip: Chip, lanes: int, settings: Settings) -> str:
+    """ROCm's libraries read their options from constants that the compiler defines."""
+
+    def has(flag: str) -> int:
+        return int(bool({flag, "fast"} & settings.flags))
+
+    name = chipset(chip)  # As a number, gfx90a is 9010.
+    isa = int(name[3:-2]) * 1000 + int(name[-2], 16) * 100 + int(name[-1], 16)
+    controls = {
+        "finite_only_opt": f"i8 {has('finite_only')}",
+        "daz_opt": f"i8 {has('daz')}",
+        "unsafe_math_opt": f"i8 {has('unsafe_math')}",
+        "correctly_rounded_sqrt32": f"i8 {1 - has('unsafe_sqrt')}",
+        "wavefrontsize64": f"i8 {int(lanes == 64)}",
+        "ISA_version": f"i32 {isa}",
+        "ABI_version": f"i32 {100 * settings.code_object_version}",
+    }
+    return "".join(f"@__oclc_{key} = addrspace(4) constant {v}\n" for key, v in controls.items())

@@ -1,22 +1,57 @@
-"""From a module as the user wrote it to LLVM IR or assembly."""
+"""From a module as the user wrote it to LLVM IR, assembly or a binary."""
+
+from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, IndexType, MemRefType, ModuleOp, i32
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, IntegerType, MemRefType, ModuleOp, i32
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
-from xdsl_gpu_reduce.dialects import gpu, rocdl
+from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.structure import is_kernel
 from xdsl_gpu_reduce.passes import lower
-from xdsl_gpu_reduce.targets import resolve_target
-from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP
-from xdsl_gpu_reduce.toolchain.assembly import to_assembly
+from xdsl_gpu_reduce.targets import find_chip, resolve_target
+from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP, Chip, Vendor
+from xdsl_gpu_reduce.toolchain.assembly import assemble, to_assembly
 from xdsl_gpu_reduce.toolchain.generic_form import generic_form
 from xdsl_gpu_reduce.toolchain.llvm_ir import to_llvm_ir
-from xdsl_gpu_reduce.toolchain.processors import real_chip
+from xdsl_gpu_reduce.toolchain.outlining import keep_device_code
+from xdsl_gpu_reduce.toolchain.processors import (
+    Settings,
+    common_settings,
+    declared_targets,
+    real_chip,
+)
+
+BINARY_SUFFIXES = {".cubin": Vendor.NVIDIA, ".hsaco": Vendor.AMD}
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """Device code with no reductions left, and what it is to be compiled for."""
+
+    module: ModuleOp
+    chip: str
+    subgroup_size: int | None
+    settings: Settings
+    bare_pointers: bool
+
+    @property
+    def vendor(self) -> Vendor:
+        return find_chip(self.chip).vendor
+
+    def llvm_ir(self) -> str:
+        return to_llvm_ir(generic_form(self.module), self.chip, bare_pointers=self.bare_pointers)
+
+    def assembly(self) -> str:
+        return to_assembly(self.llvm_ir(), self.chip, self.subgroup_size, self.settings)
+
+    def binary(self) -> bytes:
+        return assemble(self.assembly(), self.chip, self.subgroup_size, self.settings)
 
 
 def compile_module(
@@ -34,15 +69,45 @@ def compile_module(
 
     `block` is the shape that every kernel will be launched with. `only` names one `gpu.module`.
     """
+    program = prepare(
+        module,
+        chip,
+        subgroup_size,
+        block=block,
+        only=only,
+        assume_full_subgroups=assume_full_subgroups,
+        bare_pointers=bare_pointers,
+    )
+    return program.llvm_ir() if emit_llvm else program.assembly()
+
+
+def compile_binary(
+    module: ModuleOp, chip: str | None = None, subgroup_size: int | None = None, **options: Any
+) -> bytes:
+    """As `compile_module`, and with its options, but on to a binary that a driver loads."""
+    return prepare(module, chip, subgroup_size, **options).binary()
+
+
+def prepare(
+    module: ModuleOp,
+    chip: str | None = None,
+    subgroup_size: int | None = None,
+    *,
+    block: tuple[int, int, int] | None = None,
+    only: str | None = None,
+    assume_full_subgroups: bool = False,
+    bare_pointers: bool = False,
+) -> DeviceCode:
+    """All of `compile_module` that needs no other program."""
     module = _extract(module, only)
     chip, subgroup_size = _common_target(module, chip, subgroup_size)
+    settings = common_settings(module.ops, find_chip(chip))
     if block:
         _fix_block_shape(module, block)
-    if bare_pointers:
-        _refuse_dynamic_arguments(module)
     lower(module, chip, subgroup_size, assume_full_subgroups)
-    ir = to_llvm_ir(generic_form(module), chip, bare_pointers=bare_pointers)
-    return ir if emit_llvm else to_assembly(ir, chip, subgroup_size)
+    keep_device_code(module)
+    _check_parameters(module, find_chip(chip), bare_pointers)
+    return DeviceCode(module, chip, subgroup_size, settings, bare_pointers)
 
 
 def _extract(module: ModuleOp, name: str | None) -> ModuleOp:
@@ -66,7 +131,7 @@ def _common_target(
             raise Refusal("is in a nested module; move it to the top level", op)
         if op.name in ("gpu.module", "gpu.launch"):
             target = resolve_target(op, chip, subgroup_size, DEFAULT_CHIP)
-            name = chip or _target_id(op) or target.chip.name
+            name = chip or _target_id(op, target.chip)
             targets.setdefault((name, target.subgroup_size), op)
     if len(targets) > 1:
         first, second, *_ = (f"{name} with {lanes} lanes" for name, lanes in targets)
@@ -75,10 +140,9 @@ def _common_target(
     return next(iter(targets), (chip or DEFAULT_CHIP.name, subgroup_size))
 
 
-def _target_id(op: Operation) -> str | None:
-    targets = op.get_attr_or_prop("targets")
-    declared = targets.data if isa(targets, ArrayAttr) else ()
-    return next((t.chip for t in declared if isinstance(t, rocdl.TargetAttr)), None)
+def _target_id(op: Operation, chip: Chip) -> str:
+    named = (t.chip for t in declared_targets(op, chip) if t.chip.partition(":")[0] == chip.name)
+    return next(named, chip.name)
 
 
 def _fix_block_shape(module: ModuleOp, block: tuple[int, int, int]) -> None:
@@ -87,19 +151,26 @@ def _fix_block_shape(module: ModuleOp, block: tuple[int, int, int]) -> None:
         known = calls.shape(kernel).dims
         if any(size not in (None, asked) for size, asked in zip(known, block, strict=True)):
             has, asked = (",".join(str(size or "?") for size in shape) for shape in (known, block))
-            raise Refusal(f"has blocks of {has}, not {asked}", kernel)
+            raise Refusal(f"has blocks of {has}, not {asked}; drop `block`", kernel, "block")
         if isinstance(kernel, gpu.LaunchOp):
             sizes = [arith.ConstantOp.from_int_and_width(size, IndexType()) for size in block]
             Rewriter.insert_op(sizes, InsertPoint.before(kernel))
             for axis, size in enumerate(sizes):
                 # The block sizes follow the async dependencies and the three grid sizes.
                 kernel.operands[len(kernel.asyncDependencies) + 3 + axis] = size.result
-        else:
+        elif isinstance(kernel, gpu.FuncOp):
             kernel.properties["known_block_size"] = DenseArrayBase.from_list(i32, block)
+        else:
+            kernel.attributes["gpu.known_block_size"] = DenseArrayBase.from_list(i32, block)
 
 
-def _refuse_dynamic_arguments(module: ModuleOp) -> None:
-    for kernel in module.walk():
+def _check_parameters(module: ModuleOp, chip: Chip, bare_pointers: bool) -> None:
+    for kernel in (op for home in module.ops for op in home.regions[0].ops if is_kernel(op)):
         for type_ in kernel.function_type.inputs if isinstance(kernel, gpu.FuncOp) else ():
-            if isa(type_, MemRefType) and not type_.has_static_shape():
-                raise Refusal(f"takes {type_}, which needs a descriptor, not a pointer", kernel)
+            if bare_pointers and isa(type_, MemRefType) and not type_.has_static_shape():
+                message = f"takes {type_}, which needs a descriptor; drop `bare_pointers`"
+                raise Refusal(message, kernel, "bare_pointers")
+            # LLVM would declare `.param .u24`, which is no PTX.
+            is_odd = isa(type_, IntegerType) and type_.width.data not in (1, 8, 16, 32, 64, 128)
+            if is_odd and chip.vendor is Vendor.NVIDIA:
+                raise Refusal(f"takes {type_}, which PTX cannot pass; use a wider type", kernel)

@@ -1,9 +1,8 @@
 ; Functions of libdevice and ROCm that common kernels call, so that those compile without either.
-; Each definition stands alone, and replaces the declaration of the same name.
 
 ; The hidden kernel arguments of code object 5 and later begin with three i32 block counts and three
 ; i16 block sizes ("User Guide for AMDGPU Backend"). MLIR declares that all blocks have one size.
-define internal i64 @__ockl_get_num_groups(i32 %dimension) alwaysinline {
+define i64 @__ockl_get_num_groups(i32 %dimension) alwaysinline {
   %hidden = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
   %address = getelementptr inbounds i32, ptr addrspace(4) %hidden, i32 %dimension
   %count = load i32, ptr addrspace(4) %address, align 4
@@ -11,7 +10,7 @@ define internal i64 @__ockl_get_num_groups(i32 %dimension) alwaysinline {
   ret i64 %wide
 }
 
-define internal i64 @__ockl_get_local_size(i32 %dimension) alwaysinline {
+define i64 @__ockl_get_local_size(i32 %dimension) alwaysinline {
   %hidden = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
   %index = add i32 %dimension, 6
   %address = getelementptr inbounds i16, ptr addrspace(4) %hidden, i32 %index
@@ -22,7 +21,7 @@ define internal i64 @__ockl_get_local_size(i32 %dimension) alwaysinline {
 
 ; e^x = 2^n * 2^r, where n + r = x log2(e). The constant has two parts, so that r keeps full
 ; precision and the error is that of `ex2.approx`. Scaling in two steps reaches the subnormals.
-define internal float @__nv_expf(float %x) alwaysinline {
+define float @__nv_expf(float %x) alwaysinline {
   %above = call float @llvm.maxnum.f32(float %x, float -110.0)
   %clamped = call float @llvm.minnum.f32(float %above, float 90.0)
   %product = fmul float %clamped, 0x3FF7154760000000
@@ -47,18 +46,18 @@ define internal float @__nv_expf(float %x) alwaysinline {
   ret float %result
 }
 
-define internal float @__nv_rsqrtf(float %x) alwaysinline {
+define float @__nv_rsqrtf(float %x) alwaysinline {
   %result = call float @llvm.nvvm.rsqrt.approx.f(float %x)
   ret float %result
 }
 
-define internal float @__ocml_rsqrt_f32(float %x) alwaysinline {
+define float @__ocml_rsqrt_f32(float %x) alwaysinline {
   %root = call contract float @llvm.sqrt.f32(float %x), !fpmath !{float 1.0}
   %result = fdiv contract float 1.0, %root, !fpmath !{float 2.5}
   ret float %result
 }
 
-define internal half @__ocml_exp_f16(half %x) alwaysinline {
+define half @__ocml_exp_f16(half %x) alwaysinline {
   %result = call half @llvm.exp.f16(half %x)
   ret half %result
 }

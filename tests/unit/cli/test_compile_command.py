@@ -49,7 +49,7 @@ def compile(tmp_path, capsys):
 
 
 def limits(assembly):
-    return [int(n) for n in re.findall(r"(?:max_flat_workgroup_size:|maxntid) (\d+)", assembly)]
+    return [int(n) for n in re.findall(r"(?:max_flat_workgroup_size:|reqntid) (\d+)", assembly)]
 
 
 def test_default_chip(compile):

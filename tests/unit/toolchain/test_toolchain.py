@@ -10,12 +10,12 @@ from importlib import resources
 import numpy as np
 import pytest
 
+from xdsl_gpu_reduce import tools
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.targets.chips import CHIPS, Vendor
 from xdsl_gpu_reduce.toolchain import (
     ToolError,
     find_tool,
-    libraries,
     run_tool,
     to_assembly,
     to_llvm_ir,
@@ -114,7 +114,7 @@ def test_modules_merge_and_keep_their_own_symbols(chip):
     ir = to_llvm_ir(source, chip)
     assert re.findall(r"^define (?!internal).*@(\w+)", ir, re.M) == ["a_f", "a_k", "b_f", "b_k"]
     assert re.findall(r"_k\((?s:.*?)call float @(\w+)", ir) == ["a_f", "b_f"]
-    assert len(re.findall(r"^define float .* convergent", ir, re.M)) == 2
+    assert len(re.findall(r"Function Attrs: convergent\ndefine float", ir)) == 2
     assert "ciface" not in assemble(source, chip)
 
 
@@ -167,7 +167,7 @@ def math_kernel(t, unary, binary=()):
 
 @pytest.fixture
 def no_libraries(monkeypatch):
-    monkeypatch.setattr(libraries, "_first", lambda *_: None)
+    monkeypatch.setattr(tools, "_first", lambda *_: None)
 
 
 @both_vendors
@@ -201,7 +201,7 @@ def test_other_math_comes_from_the_vendors_library(chip, t):
 def test_exp_stand_in_is_accurate():
     """Runs on the host, with `exp2` for `ex2.approx`."""
     text = resources.files("xdsl_gpu_reduce.toolchain").joinpath("stand_ins.ll").read_text()
-    exp = re.findall(r"^define internal float @__nv_expf.*?^\}", text, re.S | re.M)[0]
+    exp = re.findall(r"^define float @__nv_expf.*?^\}", text, re.S | re.M)[0]
     given = np.float32([*np.linspace(-105, 89, 500), 0, 1e-9, 88.72, 1e30, -np.inf, np.inf, np.nan])
     calls = "".join(
         f"""%x{i} = bitcast i32 {bits} to float

@@ -11,8 +11,8 @@ from xdsl.traits import IsTerminator, SymbolTable
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.execution.branches import decode_graph
-from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, over_limit
-from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, Shape, over_limit
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion, Session
 from xdsl_gpu_reduce.simulator.machine.trace import Executed
 from xdsl_gpu_reduce.simulator.values.elements import Unsupported
 from xdsl_gpu_reduce.targets.chips import Chip, Feature, Vendor
@@ -47,13 +47,28 @@ def handles(*names: str) -> Callable[[Handler], Handler]:
     return register
 
 
+class Launchable(Protocol):
+    """A kernel, as host code sees it."""
+
+    def run(
+        self,
+        session: Session,
+        grid: Shape,
+        block: Shape,
+        arguments: Sequence[Datum],
+        captured: dict[int, Datum] | None,
+        dynamic_workgroup_bytes: int | None,
+    ) -> None:
+        """`captured` is for a `gpu.launch`: the host's values, by the `id` of their SSA values."""
+
+
 @dataclass
 class Decoder:
     chip: Chip | None
     """None for host code."""
     subgroup_size: int = 1
-    options: tuple[str | None, int | None] = (None, None)
-    """The user's chip and subgroup size, for the kernels that host code launches."""
+    kernel_for: Callable[[Operation], Launchable] | None = None
+    """For host code: prepares a kernel that it launches."""
     functions: dict[Operation, RunRegion] = field(default_factory=dict[Operation, RunRegion])
     op_count: int = 0
 

@@ -6,6 +6,7 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.captures import captures, is_constant
 from xdsl_gpu_reduce.simulator.execution.decoder import lookup
 from xdsl_gpu_reduce.simulator.execution.kernels import known_shape, parameter_count, size_operands
 from xdsl_gpu_reduce.simulator.machine.faults import Shape
@@ -56,23 +57,6 @@ def parameters(kernel: Operation) -> list[SSAValue]:
     if kernel.name != "gpu.launch":
         return list(kernel.regions[0].blocks[0].args[: parameter_count(kernel)])
     return [value for value in captures(kernel) if not is_constant(value)]
-
-
-def captures(launch: Operation) -> list[SSAValue]:
-    used = {operand for op in launch.regions[0].walk() for operand in op.operands}
-    scope = launch
-    while (parent := scope.parent_op()) is not None and scope.name != "func.func":
-        scope = parent
-    defined: list[SSAValue] = []
-    for op in scope.walk():
-        if not launch.is_ancestor(op):
-            defined += op.results
-            defined += (arg for region in op.regions for b in region.blocks for arg in b.args)
-    return [value for value in defined if value in used]
-
-
-def is_constant(value: SSAValue) -> bool:
-    return isinstance(value.owner, Operation) and value.owner.name == "arith.constant"
 
 
 def static_shape(memref: SSAValue) -> tuple[int | None, ...]:

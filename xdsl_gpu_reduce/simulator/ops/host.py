@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles, lookup
-from xdsl_gpu_reduce.simulator.execution.kernels import Kernel, parameter_count, size_operands
+from xdsl_gpu_reduce.simulator.execution.kernels import parameter_count, size_operands
 from xdsl_gpu_reduce.simulator.machine.faults import Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.memory.layout import Layout, checked_window
@@ -31,7 +31,8 @@ def _launch(op: Operation, decoder: Decoder) -> RunOp:
     definition = op if op.name == "gpu.launch" else lookup(op, "kernel")
     if not definition.regions or not definition.regions[0].blocks:
         raise Unsupported("launches a kernel that has no body")
-    kernel = Kernel(definition, *decoder.options)
+    assert decoder.kernel_for is not None
+    kernel = decoder.kernel_for(definition)
     end = len(op.operands) - (getattr(op, "asyncObject", None) is not None)
     start = end - (0 if definition is op else parameter_count(definition))
     has_shared_size = getattr(op, "dynamicSharedMemorySize", None) is not None
