@@ -52,13 +52,13 @@ def prepare_all_reduces(program: Program) -> Rewrite:
         for site in sites:
             backend, threads = program.backend(site.function), program.threads(site.ops[0])
             results: Results = {}
-            with threads.emit.before(site.ops[0]):
+            with backend.site(threads, site.ops[0]):
                 if site.bundles:
                     slot = buffers[site.function].next(backend, threads.emit)
                     results = lower_by_exchange(backend, threads, site.bundles, slot)
                 for each in site.in_subgroup:
                     results |= reduce_lanes(backend, threads, each)
-            replace_results(threads.emit, results)
+                replace_results(threads.emit, results)
 
     return rewrite
 

@@ -126,6 +126,7 @@ class Program:
                 kernel.attributes["gpu.known_block_size"] = DenseArrayBase.from_list(i32, dims)
         for function, threads in self._threads.items():
             if function.parent is not None:
+                self.backend(function).finish(threads.emit, function)
                 threads.emit.finish()
         if self._proven:
             self.analyse()

@@ -51,10 +51,10 @@ def prepare_subgroup_reduces(program: Program) -> Rewrite:
         for first, bundles in sites:
             threads = replace(program.threads(first), active=masks.get(block_of(first)))
             results: Results = {}
-            with threads.emit.before(first):
+            with program.backend(first).site(threads, first):
                 for each in bundles:
                     results |= reduce_lanes(program.backend(first), threads, each)
-            replace_results(threads.emit, results)
+                replace_results(threads.emit, results)
 
     return rewrite
 

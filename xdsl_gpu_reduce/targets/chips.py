@@ -50,6 +50,10 @@ class Feature(Flag):
     """`v_pk_add_f32` and `v_pk_mul_f32`, which take no DPP."""
     LDS_BARRIER = auto()
     """MLIR turns `amdgpu.lds_barrier` into intrinsics, not into opaque inline assembly."""
+    NO_16_BIT_FLOATS = auto()
+    """LLVM computes in f32, and rounds f16 late and bf16 towards zero."""
+    BF16_MIX = auto()
+    """`v_fma_mix_bf16`, with which LLVM multiplies bf16 by adding +0."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ _CDNA2 = _GFX8 | _F.ROW_SHARE | _F.PACKED_F32 | _F.LDS_BARRIER
 _GFX10 = _F.ROW_DPP | _F.ROW_SHARE | _F.ROW_XMASK | _F.PERMLANE16 | _F.BPERMUTE | _F.LDS_BARRIER
 _GFX11 = _GFX10 | _F.PERMLANE64 | _F.DPP_KEEPS_OLD | _F.VOP3_DPP
 _GFX12 = _GFX11 | _F.WAVE_BPERMUTE | _F.MAXIMUM
-_GFX125 = _GFX12 & ~_F.PERMLANE64 | _F.SWAP16 | _F.PACKED_F32
+_GFX125 = _GFX12 & ~_F.PERMLANE64 | _F.SWAP16 | _F.PACKED_F32 | _F.BF16_MIX
 
 # Names, vendor, subgroup sizes, features, workgroup memory in KiB.
 _TABLE: tuple[tuple[str, Vendor, tuple[int, ...], Feature, int], ...] = (
@@ -85,7 +89,7 @@ _TABLE: tuple[tuple[str, Vendor, tuple[int, ...], Feature, int], ...] = (
         Vendor.NVIDIA, (32,), _SM80, 48,
     ),
     ("sm_100a sm_100f sm_103a sm_103f", Vendor.NVIDIA, (32,), _SM80 | _F.REDUX_F32, 48),
-    ("gfx700 gfx701 gfx702 gfx703 gfx704 gfx705", Vendor.AMD, (64,), _F(0), 64),
+    ("gfx700 gfx701 gfx702 gfx703 gfx704 gfx705", Vendor.AMD, (64,), _F.NO_16_BIT_FLOATS, 64),
     ("gfx803 gfx801 gfx802 gfx805 gfx810", Vendor.AMD, (64,), _GFX8, 64),
     (
         "gfx900 gfx902 gfx904 gfx906 gfx908 gfx909 gfx90c gfx9-generic",

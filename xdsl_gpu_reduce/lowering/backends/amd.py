@@ -8,8 +8,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl_gpu_reduce.analysis.convergence import Convergence
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import amdgpu, gpu
+from xdsl_gpu_reduce.lowering.backends import amd_arithmetic
 from xdsl_gpu_reduce.lowering.backends.amd_ballots import Ballots, ballot
-from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, bpermute, intrinsic, readlane
+from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, bpermute, readlane
+from xdsl_gpu_reduce.lowering.backends.amd_odd_vectors import carry_odd_vectors
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
@@ -70,12 +72,21 @@ class AmdBackend(Backend):
         has_own = Feature.LDS_BARRIER in self.features
         emit.insert(amdgpu.LDSBarrierOp() if has_own else gpu.BarrierOp())
 
+    def combine(self, emit: Emitter, kind: ArithKind, a: SSAValue, b: SSAValue) -> SSAValue:
+        return amd_arithmetic.combine(self.features, emit, kind, a, b)
+
+    def rounded(self, emit: Emitter, value: SSAValue) -> SSAValue:
+        return amd_arithmetic.rounded(self.features, emit, value)
+
+    def finish(self, emit: Emitter, function: Operation) -> None:
+        carry_odd_vectors(emit, function)
+
     def keep_apart(
         self, threads: Threads, schedule: Schedule, kind: ArithKind | None, results: Values
     ) -> Values:
         """LLVM would pair two sums into `v_pk_add_f32`, which takes no DPP. A fence is free."""
         packs = Feature.PACKED_F32 in self.features and len(results) > 1 and results[0].type == f32
         mostly_dpp = 2 * sum(step.move.price.fuses for step in schedule.steps) > len(schedule.steps)
-        if packs and mostly_dpp and kind in (ArithKind("addf"), ArithKind("mulf")):
-            return [intrinsic("llvm.arithmetic.fence", threads, value)[0] for value in results]
+        if packs and mostly_dpp and kind == ArithKind("addf"):
+            return [amd_arithmetic.fence(threads.emit, value) for value in results]
         return results

@@ -54,7 +54,7 @@ class Ballots:
             if block not in self._pinned:
                 self._pinned.add(block)
                 with emit.before(terminator_of(block)):
-                    intrinsic("llvm.amdgcn.wave.barrier", self._threads)
+                    intrinsic("llvm.amdgcn.wave.barrier", emit)
         return mask
 
     def _divergent_exits(self, op: Operation) -> Iterator[Block]:

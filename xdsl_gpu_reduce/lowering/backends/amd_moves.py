@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.dialects import amdgpu, rocdl
 from xdsl_gpu_reduce.lowering.emit.backend import Read, Swap
-from xdsl_gpu_reduce.lowering.emit.emitter import Values
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.packing import position
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
@@ -76,11 +76,11 @@ def bpermute(threads: Threads, word: SSAValue, lane: Int) -> SSAValue:
     return threads.emit.value("rocdl.ds_bpermute", ((lane << 2).value, word), i32)
 
 
-def intrinsic(name: str, threads: Threads, *values: SSAValue) -> Values:
+def intrinsic(name: str, emit: Emitter, *values: SSAValue) -> Values:
     """One that MLIR has no op for, with a result like each operand."""
     types, no_bundles = [value.type for value in values], DenseArrayBase.from_list(i32, [])
     op = llvm.CallIntrinsicOp(name, values, types, op_bundle_sizes=no_bundles)
-    return threads.emit.insert(op)
+    return emit.insert(op)
 
 
 # With full masks and `bound_ctrl`, LLVM folds a DPP move into the instruction that uses it.
@@ -123,7 +123,7 @@ def _permlanex16(selectors: list[int]) -> Move:
 
 
 def _permlane64(threads: Threads, word: SSAValue) -> SSAValue:
-    return intrinsic("llvm.amdgcn.permlane64", threads, word)[0]
+    return intrinsic("llvm.amdgcn.permlane64", threads.emit, word)[0]
 
 
 def _swap(bit: int) -> Move:

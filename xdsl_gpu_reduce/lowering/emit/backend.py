@@ -1,7 +1,8 @@
 """The interface of a back end. `Hardware` is the half that the planner sees."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -13,6 +14,7 @@ from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.pinning import pin_exchanges
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.plan.costs import Hardware
 from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
@@ -43,7 +45,18 @@ class Reduce(Shortcut):
     apply: Callable[[Threads, SSAValue], SSAValue]
 
 
-class Backend(Hardware):
+class Arithmetic:
+    """How values are combined, for chips on which LLVM needs help with that."""
+
+    def combine(self, emit: Emitter, kind: ArithKind, a: SSAValue, b: SSAValue) -> SSAValue:
+        return emit.pure(f"arith.{kind.name}", (a, b), a.type)
+
+    def rounded(self, emit: Emitter, value: SSAValue) -> SSAValue:
+        """`value` with no more precision than its type has. For a body's operands and results."""
+        return value
+
+
+class Backend(Hardware, Arithmetic):
     @abstractmethod
     def active_masks(
         self, threads: Threads, convergence: Convergence, function: Operation
@@ -78,6 +91,17 @@ class Backend(Hardware):
     def barrier(self, emit: Emitter) -> None:
         """It need only order workgroup memory."""
         emit.insert(gpu.BarrierOp())
+
+    @contextmanager
+    def site(self, threads: Threads, first: Operation) -> Generator[None]:
+        """Emits before `first`, and keeps that code in place. Replace the results within this."""
+        emit = threads.emit
+        with emit.before(first), emit.recording() as emitted:
+            yield
+        pin_exchanges(emit, emitted)
+
+    def finish(self, emit: Emitter, function: Operation) -> None:
+        """The last word on a function in which something was lowered."""
 
     def keep_apart(
         self, threads: Threads, schedule: Schedule, kind: ArithKind | None, results: Values

@@ -7,11 +7,12 @@ from typing import Generic, Protocol, TypeVar
 from xdsl.ir import Attribute, SSAValue
 
 from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.encoding import decode, encode
 from xdsl_gpu_reduce.lowering.grouping import grouped
-from xdsl_gpu_reduce.lowering.plan.costs import Hardware, Work, encoding_cost
+from xdsl_gpu_reduce.lowering.plan.costs import Work, encoding_cost
 from xdsl_gpu_reduce.lowering.plan.encoding import Encoding, encodings, plain
 
 Results = dict[gpu.ReduceOp, SSAValue]
@@ -46,7 +47,7 @@ class Bundle(Generic[PlanT]):
 
 
 def bundle(
-    ops: Iterable[gpu.ReduceOp], hardware: Hardware, plan: Callable[[Work], PlanT]
+    ops: Iterable[gpu.ReduceOp], hardware: Backend, plan: Callable[[Work], PlanT]
 ) -> list[Bundle[PlanT]]:
     """Groups `ops`, and gives each group the encoding for which `plan` comes cheapest."""
 
@@ -63,7 +64,10 @@ def bundle(
         return min(options, key=cost)
 
     alike = grouped(ops, lambda op: (Combiner.of(op), op.results[0].type))
-    return [best(*key, members) for key, members in alike.items()]
+    return [
+        best(replace(combine, arithmetic=hardware), type, members)
+        for (combine, type), members in alike.items()
+    ]
 
 
 def replace_results(emit: Emitter, results: Results) -> None:

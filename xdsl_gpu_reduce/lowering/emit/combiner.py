@@ -1,6 +1,6 @@
 """What a reduction does with two values, whether it names a kind or has a body."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from xdsl.dialects import arith
@@ -10,6 +10,7 @@ from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir.ops import is_speculatable
 from xdsl_gpu_reduce.ir.types import element_type, is_integer, word_count
 from xdsl_gpu_reduce.lowering.emit import packing
+from xdsl_gpu_reduce.lowering.emit.backend import Arithmetic
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.plan.kinds import KIND_NAMES, UNTYPED, ArithKind
 
@@ -20,6 +21,7 @@ class Combiner:
 
     kind: ArithKind | None
     body: Region | None = None
+    arithmetic: Arithmetic = field(default_factory=Arithmetic, compare=False)
 
     @classmethod
     def of(cls, op: gpu.ReduceOp) -> Self:
@@ -37,9 +39,11 @@ class Combiner:
 
     def __call__(self, emit: Emitter, left: SSAValue, right: SSAValue) -> SSAValue:
         if self.kind:
-            return emit.pure(f"arith.{self.kind.name}", (left, right), left.type)
+            return self.arithmetic.combine(emit, self.kind, left, right)
         assert self.body is not None
-        result = emit.inline(self.body, (left, right), [left.type])[0]
+        rounded = self.arithmetic.rounded
+        left, right = rounded(emit, left), rounded(emit, right)
+        result = rounded(emit, emit.inline(self.body, (left, right), [left.type])[0])
         choice = result.owner
         is_new = result not in (left, right) and result.first_use is None
         if not (is_new and isinstance(choice, arith.SelectOp) and word_count(result.type) > 1):

@@ -82,6 +82,16 @@ class Emitter:
     def before(self, op: Operation) -> AbstractContextManager[None]:
         return self.at(InsertPoint.before(op), op)
 
+    @contextmanager
+    def recording(self) -> Generator[list[Operation]]:
+        """A list of what is inserted meanwhile, in order."""
+        inserted: list[Operation] = []
+        self.rewriter.operation_insertion_handler.append(inserted.append)
+        try:
+            yield inserted
+        finally:
+            self.rewriter.operation_insertion_handler.pop()
+
     def insert(self, op: Operation) -> tuple[OpResult, ...]:
         if self.location is not None:
             op.location = self.location

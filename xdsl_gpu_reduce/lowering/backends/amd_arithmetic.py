@@ -1,0 +1,73 @@
+"""Float arithmetic in forms that LLVM 22's AMD back end compiles as they are written.
+
+`llvm.arithmetic.fence` is no instruction, but no rewrite looks through it.
+"""
+
+from xdsl.dialects.builtin import bf16, f16, f32, i32
+from xdsl.ir import SSAValue
+
+from xdsl_gpu_reduce.ir.types import element_type, is_vector
+from xdsl_gpu_reduce.lowering.backends.amd_moves import intrinsic
+from xdsl_gpu_reduce.lowering.emit import packing
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
+from xdsl_gpu_reduce.targets.chips import Feature
+
+
+def fence(emit: Emitter, value: SSAValue) -> SSAValue:
+    return intrinsic("llvm.arithmetic.fence", emit, value)[0]
+
+
+def rounded(features: Feature, emit: Emitter, value: SSAValue) -> SSAValue:
+    """On gfx7, LLVM runs a chain of f16 ops in f32 and rounds only what leaves the lane.
+
+    A lane would add its own exact sum to its partner's rounded one, and the two would disagree.
+    """
+    if Feature.NO_16_BIT_FLOATS not in features or element_type(value.type) != f16:
+        return value
+
+    def hide(word: SSAValue) -> SSAValue:
+        return emit.cast("arith.bitcast", fence(emit, emit.cast("arith.bitcast", word, f32)), i32)
+
+    if not is_vector(value.type):
+        return packing.map_words(emit, value, hide)
+    elements = packing.elements(emit, value)
+    return packing.from_elements(emit, [packing.map_words(emit, each, hide) for each in elements])
+
+
+def combine(
+    features: Feature, emit: Emitter, kind: ArithKind, a: SSAValue, b: SSAValue
+) -> SSAValue:
+    name, element = f"arith.{kind.name}", element_type(a.type)
+    if element == bf16 and Feature.NO_16_BIT_FLOATS in features and kind.name in ("addf", "mulf"):
+        if not is_vector(a.type):
+            return _rounded_by_hand(emit, name, a, b)
+        pairs = zip(packing.elements(emit, a), packing.elements(emit, b), strict=True)
+        return packing.from_elements(emit, [_rounded_by_hand(emit, name, *pair) for pair in pairs])
+    if element == bf16 and Feature.BF16_MIX in features and kind.name == "mulf":
+        return _packed_product(emit, a, b)
+    result = emit.pure(name, [rounded(features, emit, each) for each in (a, b)], a.type)
+    if element == f32 and kind.name == "mulf":
+        # Followed by the kernel's `truncf`, it would be `v_fma_mix a, b, 0`, and -0.0 + 0 is 0.0.
+        return fence(emit, result)
+    return rounded(features, emit, result)
+
+
+def _rounded_by_hand(emit: Emitter, name: str, a: SSAValue, b: SSAValue) -> SSAValue:
+    """To nearest, ties to even, where LLVM would cut the low bits off.
+
+    Rounding to f32 first changes nothing, since it has more than twice the precision. A NaN needs
+    no care: it is the default one or an operand's, so its low half is zero.
+    """
+    wide = emit.pure(name, [emit.cast("arith.extf", each, f32) for each in (a, b)], f32)
+    bits = Int(emit, wide).cast("bitcast", i32)
+    return packing.from_words(emit, [(bits + (bits >> 16 & 1) + 0x7FFF >> 16).value], bf16)
+
+
+def _packed_product(emit: Emitter, a: SSAValue, b: SSAValue) -> SSAValue:
+    """`v_pk_mul_bf16`. A scalar product becomes `v_fma_mix a, b, 0`, which loses a zero's sign."""
+    if is_vector(a.type):
+        return fence(emit, emit.pure("arith.mulf", (a, b), a.type))
+    pairs = packing.from_elements(emit, [a, b]), packing.from_elements(emit, [b, a])
+    return packing.take(emit, _packed_product(emit, *pairs), 0, 1)
