@@ -7,6 +7,7 @@ from .devices import run_main as run_main
 from .drawing import Picture as Picture
 from .drawing import draw as draw
 from .errors import Refusal as Refusal
+from .ir.printing import to_text as to_text
 from .overlay import register as register
 from .passes import BreakDownGpuSubgroupReducePass as BreakDownGpuSubgroupReducePass
 from .passes import LowerGpuAllReducePass as LowerGpuAllReducePass

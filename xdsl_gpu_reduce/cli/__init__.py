@@ -10,17 +10,18 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from xdsl_gpu_reduce.cli.common import Status, with_flags
+from xdsl_gpu_reduce.cli.common import Status, protect_inputs, with_flags
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.overlay.process import collect_garbage_rarely
 
-COMMANDS = ("run", "check", "draw", "compile")
+COMMANDS = ("lower", "run", "check", "draw", "compile")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     collect_garbage_rarely()
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
+        protect_inputs(args)
         status = args.run(args)
         sys.stdout.flush()
         return status
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="xdsl-gpu",
-        description="Runs, checks, draws and compiles GPU reduction kernels, with no GPU.",
+        description="Lowers, runs, checks, draws and compiles GPU reduction kernels, with no GPU.",
         epilog="Exit status: 0 fine, 1 the program is wrong, 2 bad input or no verdict.",
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import sys
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
@@ -65,6 +66,17 @@ def block_shape(text: str) -> tuple[int, int, int]:
     return shape
 
 
+def protect_inputs(args: argparse.Namespace) -> None:
+    """Refuses an output that is one of the input files, under whatever name."""
+    if args.output == "-" or not os.path.isfile(args.output):
+        return
+    for path in filter(None, (args.file, getattr(args, "lowered", None))):
+        with suppress(OSError):
+            source = os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)
+            if os.path.samestat(source, os.stat(args.output)):
+                raise Refusal(f"the output '{args.output}' is an input; choose another")
+
+
 def write_output(output: str, content: str | bytes) -> None:
     """Writes to standard output for `-`. A file is replaced whole or not at all."""
     if output == "-" and isinstance(content, str):
@@ -72,12 +84,28 @@ def write_output(output: str, content: str | bytes) -> None:
         return
     data = content.encode() if isinstance(content, str) else content
     try:
-        if os.path.exists(output) and not os.path.isfile(output):
+        if (descriptor := _open_descriptor(output)) is not None:
+            sys.stdout.flush()
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(data)
+        elif os.path.exists(output) and not os.path.isfile(output):
             Path(output).write_bytes(data)  # A device or a pipe.
         else:
             _replace(Path(os.path.realpath(output)), data)
     except OSError as error:
         raise Refusal(f"cannot write '{output}': {error.strerror}") from error
+
+
+def _open_descriptor(path: str) -> int | None:
+    """The number behind `/dev/stdout` or `/dev/fd/3`. Opening it anew would empty its file."""
+    for _ in range(40):  # As many links as Linux follows.
+        folder, name = os.path.split(path)
+        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
 
 
 def _replace(path: Path, data: bytes) -> None:

@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 from xdsl_gpu_reduce.devices.binding import Signature
 from xdsl_gpu_reduce.devices.interface import Device, LoadedKernel
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.printing import to_text
 from xdsl_gpu_reduce.lowering.program import Options
 from xdsl_gpu_reduce.simulator import Sizes, as_shape
 from xdsl_gpu_reduce.simulator.execution.kernels import known_shape
@@ -21,7 +22,6 @@ from xdsl_gpu_reduce.simulator.machine.state import Datum, Session
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef
 from xdsl_gpu_reduce.simulator.values.attributes import keyword
 from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
-from xdsl_gpu_reduce.toolchain.generic_form import generic_form
 from xdsl_gpu_reduce.toolchain.outlining import isolate
 
 
@@ -44,7 +44,9 @@ class DeviceKernel:
         self._device, self._options, self._op = device, options, op
         isolated = isolate(op)
         function, module = next(iter(isolated.body.ops)), ModuleOp([isolated])
-        self._source = _Source(generic_form(module), keyword(function, "sym_name"), module)
+        self._source = _Source(
+            to_text(module, generic=True, positions=True), keyword(function, "sym_name"), module
+        )
         self._signature = Signature(op, parameters(function))
         self._captures = [id(value) for value in parameters(op)]
         self._known = {what: known_shape(function, what) for what in ("block", "grid")}

@@ -36,9 +36,9 @@ class GpuTargetAttr(ParametrizedAttribute):
 
     @classmethod
     def _without_defaults(cls, settings: Mapping[str, Attribute]) -> DictionaryAttr:
-        return DictionaryAttr(
-            {key: value for key, value in settings.items() if value != cls.DEFAULTS[key]}
-        )
+        # AMD's default chip is one that people mean, and then it contradicts others.
+        defaults = {key: v for key, v in cls.DEFAULTS.items() if v != StringAttr("gfx900")}
+        return DictionaryAttr({key: v for key, v in settings.items() if v != defaults.get(key)})
 
     def _text(self, key: str) -> str:
         value = self.settings.data.get(key, self.DEFAULTS[key])
@@ -48,6 +48,10 @@ class GpuTargetAttr(ParametrizedAttribute):
     @property
     def chip(self) -> str:
         return self._text("chip")
+
+    @property
+    def names_chip(self) -> bool:
+        return "chip" in self.settings.data
 
     @property
     def features(self) -> str:

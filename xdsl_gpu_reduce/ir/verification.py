@@ -1,30 +1,82 @@
 """Verifies a module as MLIR would, and names the op at fault in a line or two."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.traits import NoTerminator
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.traits import IsTerminator, NoTerminator
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.cfg import dominators
 
 _CAUSE_WIDTH = 300
 
+Excuse = Callable[[Operation], bool]
+"""Asked about an op that fails its own verifier; says whether to go on."""
 
-def verify(root: Operation) -> None:
-    """Raises `Refusal` unless xDSL's verifier passes and every definition dominates its uses."""
-    try:
-        root.verify()
-    except Exception:  # Some of xDSL's verifiers raise a bare `Exception`, or assert.
-        # The exception does not say which op it is about: it is the innermost one that fails.
-        for op in root.walk(region_first=True):
-            try:
-                op.verify()
-            except Exception as error:
-                raise Refusal(cause(error), op) from None
-        raise
+
+def verify(root: Operation, excuse: Excuse | None = None) -> None:
+    """Raises `Refusal` unless each op is valid and every definition dominates its uses."""
+    verify_ops(root, excuse)
     _verify_dominance(root, set())
+
+
+def verify_ops(root: Operation, excuse: Excuse | None = None) -> None:
+    """What `root.verify()` does, in linear time, and with the innermost op at fault named."""
+    for op in root.walk(region_first=True):
+        _verify_place(op)
+        try:
+            op.verify_()
+        except Exception as error:  # Some of xDSL's verifiers raise a bare `Exception`, or assert.
+            if excuse is None or not excuse(op):
+                raise Refusal(cause(error), op) from None
+        verify_passed_values(op)
+
+
+def _verify_place(op: Operation) -> None:
+    block, parent = op.parent, op.parent_op()
+    if block is None or parent is None:
+        return
+    if op.successors and op.next_op is not None:
+        raise Refusal("has successors, and so must end its block", op)
+    if any(successor.parent is not block.parent for successor in op.successors):
+        raise Refusal("branches to a block of another region", op)
+    is_only_block = block.prev_block is None and block.next_block is None
+    needs_terminator = op.next_op is None and not (is_only_block and parent.has_trait(NoTerminator))
+    if needs_terminator and not op.has_trait(IsTerminator):
+        raise Refusal("ends its block but is not a terminator", op)
+
+
+_YIELDING = ("scf.if", "scf.execute_region", "scf.index_switch", "affine.if")
+
+
+def verify_passed_values(op: Operation) -> None:
+    """Whether a branch or a yield passes what its target takes, which xDSL does not check."""
+    if op.next_op is not None and not op.regions:
+        return
+    parent, passed = op.parent_op(), op.operand_types
+    match op.name:
+        case "scf.if" | "affine.if" if op.results and not op.regions[1].blocks:
+            raise Refusal("has results, and so needs an else region", op)
+        case "scf.yield" | "affine.yield" if parent and parent.name in _YIELDING:
+            _verify_types(op, passed, parent.result_types)
+        case "scf.yield" if parent and parent.name == "scf.while":
+            _verify_types(op, passed, parent.operand_types)
+        case "scf.condition" if parent and parent.name == "scf.while":
+            _verify_types(op, passed[1:], parent.result_types)
+        case "cf.br" | "cf.cond_br":
+            taken = [type for block in op.successors for type in block.arg_types]
+            _verify_types(op, passed[op.name == "cf.cond_br" :], taken)
+        case _:
+            pass
+
+
+def _verify_types(op: Operation, passed: Sequence[Attribute], taken: Sequence[Attribute]) -> None:
+    if tuple(passed) != tuple(taken):
+        passes, takes = (", ".join(map(str, types)) for types in (passed, taken))
+        if (parent := op.parent_op()) and not passed and op.name.endswith("yield"):
+            raise Refusal(f"has a region that must yield ({takes}), but yields nothing", parent)
+        raise Refusal(f"passes ({passes}) where ({takes}) is expected", op)
 
 
 def cause(error: Exception | str) -> str:

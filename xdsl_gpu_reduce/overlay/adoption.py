@@ -7,10 +7,12 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
+from xdsl.dialects.builtin import UnregisteredOp
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
 from xdsl_gpu_reduce.overlay.locations import hides_position, reveal_position
+from xdsl_gpu_reduce.overlay.unknown import unknown_op
 
 if TYPE_CHECKING:
     from xdsl_gpu_reduce.dialects.extension import Extension
@@ -30,9 +32,11 @@ def _replacements() -> dict[type[Operation], type[Extension]]:
 
 
 def convert(op: Operation) -> None:
-    """Makes `op` ours if it is a stock `gpu` op. Checks nothing and does not enter its regions."""
+    """Makes a stock `gpu` op ours, and names an unregistered one. Does not enter its regions."""
     if ours := _replacements().get(type(op)):
         become(op, ours)
+    elif isinstance(op, UnregisteredOp) and op.name == UnregisteredOp.name:
+        op.__class__ = unknown_op(op.op_name.data)
     reveal_position(op)
 
 
@@ -40,16 +44,21 @@ def convert(op: Operation) -> None:
 def adopted(root: Operation) -> Generator[None]:
     """Makes every stock `gpu` op in `root` an instance of our class, in MLIR 22's spelling.
 
-    That is undone if the block raises before it has changed the IR itself. A reduction that
-    stock xDSL allows and MLIR does not is refused.
+    An unregistered op gets its own name. All that is undone if the block raises before it has
+    changed the IR itself. A reduction or a yield that xDSL allows and MLIR does not is refused.
     """
     from xdsl_gpu_reduce.errors import Refusal
+    from xdsl_gpu_reduce.ir.verification import verify_passed_values
 
-    stock = [op for op in root.walk() if type(op) in _replacements() or hides_position(op)]
+    ops = list(root.walk())
+    stock = [op for op in ops if _is_foreign(op) or hides_position(op)]
     with ExitStack() as undo:
         for op in stock:
             undo.callback(_restorer(op))
             convert(op)
+            _respell_sizes(op)
+        for op in ops:
+            verify_passed_values(op)
         for op in stock:
             if op.name == "gpu.all_reduce":
                 try:
@@ -58,6 +67,17 @@ def adopted(root: Operation) -> Generator[None]:
                     raise Refusal(str(error), op) from None
         yield
         undo.pop_all()
+
+
+def _is_foreign(op: Operation) -> bool:
+    return type(op) in _replacements() or op.name == UnregisteredOp.name
+
+
+def _respell_sizes(op: Operation) -> None:
+    """Stock xDSL's `gpu.func` has attributes where MLIR 22's has properties."""
+    for name in ("known_block_size", "known_grid_size") if op.name == "gpu.func" else ():
+        if name not in op.properties and f"gpu.{name}" in op.attributes:
+            op.properties[name] = op.attributes.pop(f"gpu.{name}")
 
 
 def _restorer(op: Operation) -> Callable[[], None]:

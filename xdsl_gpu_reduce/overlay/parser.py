@@ -1,42 +1,76 @@
 """The parser that `reading` uses: a subclass of xDSL's that overrides private methods."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import AttributeInvT, Operation, Region, SSAValue, TypeAttribute
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import FunctionType, LocationAttr, ModuleOp, UnknownLoc
+from xdsl.ir import Attribute, AttributeInvT, Operation, Region, SSAValue, TypeAttribute
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 
+from xdsl_gpu_reduce.ir.spelling import (
+    STRING,
+    OpaqueAttr,
+    OpaqueType,
+    SourceFile,
+    Spelling,
+    end_of_attribute,
+    end_of_brackets,
+    spell,
+    spelling_of,
+)
 from xdsl_gpu_reduce.ir.verification import cause
 from xdsl_gpu_reduce.overlay.adoption import convert
+from xdsl_gpu_reduce.overlay.affine import Subscripts, with_symbols
 from xdsl_gpu_reduce.overlay.locations import op_position, position
 from xdsl_gpu_reduce.overlay.patching import require
+from xdsl_gpu_reduce.overlay.unknown import unknown_op
 
-require(Parser, "_get_op_by_name")
+require(Parser, "_get_op_by_name _parse_file_metadata_dictionary")
 
 MAX_NESTING = 100
 """Regions inside regions. xDSL parses, verifies and prints by recursion."""
 
-_MEMREF = re.compile(r"memref<[\w?, #.]*(?:<\w*>[\w?, #.]*)*>")
+_HELD_EXACTLY = (
+    *(builtin.IntegerAttr, builtin.StringAttr, builtin.UnitAttr, builtin.SymbolRefAttr),
+    *(builtin.ArrayAttr, builtin.DictionaryAttr, TypeAttribute),
+)
+"""Builtin attributes that need no spelling, though their parts may."""
+_TYPE = re.compile(r"(?:memref|vector)<[\w?, #.]*+(?:<\w*>[\w?, #.]*+)*>|(?:b?[if]\d+|index)\b")
+_SIGNATURE = re.compile(r"\(.*?(?= loc\(|$)", re.MULTILINE)
+_PROPERTIES = re.compile(r"<\{.*?\}>")
+_TOKEN = re.compile(rf"//.*|({STRING}|[^\s/\"]+|\S)")
+_T = TypeVar("_T")
+
+
+class _Scopes(dict[str, tuple[SSAValue, ...]]):
+    """The visible values. xDSL copies them for each region, which takes quadratic time."""
+
+    def copy(self) -> Self:
+        return self
 
 
 class Reader(Parser):
-    """Stamps positions, limits nesting, and points its errors at their cause."""
+    """Notes positions and spellings, limits nesting, and points its errors at their cause.
 
-    def __init__(self, ctx: Context, text: str, name: str) -> None:
+    An op in generic form that `ctx` lacks is an `unknown_op`.
+    """
+
+    def __init__(self, ctx: Context, text: str, name: str, file: SourceFile | None = None) -> None:
         super().__init__(ctx, text, name)
+        self.ssa_values = _Scopes()
+        self._file = file or SourceFile(text)
         self._depth = 0
         self._op_start = 0
         self._early_uses: dict[str, UnresolvedOperand] = {}
-        self._memrefs: dict[str, TypeAttribute | None] = {}
+        self._parsed: dict[str, Any] = {}
 
     def read_module(self) -> ModuleOp:
-        if self.pos == len(self.lexer.input):
-            self.raise_error("expected an op")
         try:
-            module = self.parse_module()
+            module = self.parse_module() if self._current_token.text else ModuleOp([])
         except ParseError as error:
             if error.msg.startswith("values used but not defined"):
                 name = next(iter(self.forward_ssa_references))
@@ -48,7 +82,7 @@ class Reader(Parser):
             self.raise_error(cause(error), self._op_start)
         # The module and some terminators may be implied.
         for op in module.walk():
-            if isinstance(op.location, UnknownLoc):
+            if isinstance(op.location, UnknownLoc) and not spelling_of(op.location):
                 op.location = parent.location if (parent := op.parent_op()) else position(self, 0)
         return module
 
@@ -56,10 +90,14 @@ class Reader(Parser):
         outer_start = self._op_start
         self._op_start = start = self.pos
         op = super().parse_operation()
-        op.location = op_position(self, start)
+        self._place(op, start)
         convert(op)
         self._op_start = outer_start
         return op
+
+    def _place(self, op: Operation, start: int) -> None:
+        given, op.location = op.location, op_position(self, start)
+        spell(op.location, spelling_of(given))
 
     def parse_optional_region(
         self, arguments: Sequence[Parser.Argument] | None = None
@@ -67,19 +105,12 @@ class Reader(Parser):
         if self._depth == MAX_NESTING:
             self.raise_error(f"regions are nested more than {MAX_NESTING} deep, which is our limit")
         self._depth += 1
+        num_outer = len(self.ssa_values)
         region = super().parse_optional_region(arguments)
+        while len(self.ssa_values) > num_outer:
+            self.ssa_values.popitem()
         self._depth -= 1
         return region
-
-    def parse_optional_type(self) -> TypeAttribute | None:
-        """Every load and store spells its memref type out again, and those are slow to parse."""
-        if (spelling := _MEMREF.match(self.lexer.input.content, self.pos)) is None:
-            return super().parse_optional_type()
-        if spelling[0] in self._memrefs:
-            self._resume_from(spelling.end())
-        else:
-            self._memrefs[spelling[0]] = super().parse_optional_type()
-        return self._memrefs[spelling[0]]
 
     def resolve_operand(
         self, operand: UnresolvedOperand, type: AttributeInvT
@@ -90,9 +121,115 @@ class Reader(Parser):
         return super().resolve_operand(operand, type)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
+        text = self.lexer.input.content
+        start = text.rfind(name, self._op_start, self.pos)
+        is_generic = start < 0 or text[start - 1 : start] == '"'
+        prefixes = () if is_generic else reversed(self._parser_state.dialect_stack)
+        for full_name in name, *(f"{prefix}.{name}" for prefix in prefixes if "." not in name):
+            if known := self.ctx._get_known_op(full_name):  # pyright: ignore[reportPrivateUsage]
+                return known
+        if not is_generic or "." not in name:
+            self.raise_error(f"unknown op '{name}'", max(start, self._op_start))
+        return unknown_op(name)
+
+    def parse_affine_map_of_ssa_ids(self) -> Subscripts:
+        start = self.pos
+        map, operands = super().parse_affine_map_of_ssa_ids()
+        has_symbols = re.search(r"\bsymbol\s*\(", self.lexer.input.content[start : self.pos])
+        return (map, operands) if has_symbols else with_symbols(map, operands, ())
+
+    def _parse_file_metadata_dictionary(self) -> None:
+        """Resources stay in the `SourceFile`. xDSL would keep them for the whole process."""
+        if (end := self.lexer.input.content.find("#-}", self.pos)) < 0:
+            self.raise_error("expected '#-}' to close this")
+        self._resume_from(end + 3)
+
+    # Spellings
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        start = self.pos
+        attribute = super().parse_optional_attribute()
+        if attribute is not None and not isinstance(attribute, _HELD_EXACTLY):
+            self._spell(attribute, start)
+        return attribute
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        start, is_builtin = self.pos, not self._current_token.text.startswith("!")
+        type = self._once(_TYPE, super().parse_optional_type)
+        if type is not None and not is_builtin:
+            self._spell(type, start)
+        return type
+
+    def parse_optional_location(self) -> LocationAttr | None:
+        start = self.pos
+        if (location := super().parse_optional_location()) is not None:
+            self._spell(location, start)
+        return location
+
+    def _spell(self, attribute: Attribute, start: int) -> None:
+        text = self.lexer.input.content[start : self.pos].rstrip()
+        if "//" in text:
+            text = text[: max(token.end() for token in _TOKEN.finditer(text) if token[1])]
+        spell(attribute, Spelling(text, self._file))
+
+    # Files repeat their types and properties, and those are most of the work.
+
+    def parse_function_type(self) -> FunctionType:
+        return self._once(_SIGNATURE, super().parse_function_type)
+
+    def parse_optional_properties_dict(self) -> dict[str, Attribute]:
+        return dict(self._once(_PROPERTIES, super().parse_optional_properties_dict))
+
+    def _once(self, extent: re.Pattern[str], parse: Callable[[], _T]) -> _T:
+        """Parses each text once. `extent` guesses where it ends, and is checked the first time."""
+        text = self.lexer.input.content
+        if (guess := extent.match(text, self.pos)) is None:
+            return parse()
+        if guess[0] in self._parsed:
+            self._resume_from(guess.end())
+            return self._parsed[guess[0]]
+        parsed = parse()
+        if self.pos >= guess.end() and not text[guess.end() : self.pos].strip():
+            self._parsed[guess[0]] = parsed
+        return parsed
+
+
+class GenericReader(Reader):
+    """For `mlir-opt`'s generic form, which is valid: what xDSL cannot parse becomes opaque.
+
+    Locations are not parsed. Each is an `UnknownLoc` with a spelling.
+    """
+
+    def _place(self, op: Operation, start: int) -> None:
+        """The caller knows where the op came from."""
+
+    def parse_optional_location(self) -> LocationAttr | None:
+        text, start = self.lexer.input.content, self.pos
+        if not text.startswith("loc(", start):
+            return None
+        location, end = UnknownLoc(), end_of_brackets(text, start + len("loc"))
+        spell(location, Spelling(text[start:end], self._file))
+        self._resume_from(end)
+        return location
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        return self._or_opaque(super().parse_optional_attribute, OpaqueAttr)
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        return self._or_opaque(super().parse_optional_type, OpaqueType)
+
+    def _or_opaque(self, parse: Callable[[], _T | None], opaque: Callable[[str], Any]) -> _T | None:
+        text, start = self.lexer.input.content, self.pos
         try:
-            return super()._get_op_by_name(name)
-        except ParseError:
-            self.raise_error(
-                f"unknown op '{name}'", self.lexer.input.content.rfind(name, 0, self.pos)
-            )
+            parsed = parse()
+        except Exception:  # xDSL's constructors raise every kind of exception.
+            pass
+        else:
+            token = self._current_token.text
+            if parsed is None and (opaque is OpaqueType or not token[:1].isalpha()):
+                return None
+            if parsed is not None and not (token == ":" and text[start] == "#"):
+                return parsed
+        self._resume_from(end := end_of_attribute(text, start))
+        self._spell(attribute := opaque(text[start:end]), start)
+        return attribute

@@ -20,7 +20,7 @@ def require(owner: object, names: str) -> None:
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Makes the method or property `owner.name` call `wrapper(original, ...)`."""
+    """Makes the function or property `owner.name` call `wrapper(original, ...)`."""
     require(owner, name)
     original = getattr(owner, name)
     is_property = isinstance(original, property)
@@ -32,4 +32,5 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     def method(*args: Any, **kwargs: Any) -> Any:
         return wrapper(function, *args, **kwargs)
 
-    setattr(owner, name, property(method) if is_property else method)
+    kind = property if is_property else type(vars(owner).get(name))
+    setattr(owner, name, kind(method) if kind in (property, staticmethod) else method)

@@ -2,18 +2,21 @@
 
 # pyright: reportPrivateUsage=false
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from importlib import import_module
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.ir import Dialect
 
+from xdsl_gpu_reduce.overlay.affine import patch_semi_affine, patch_subscripts
 from xdsl_gpu_reduce.overlay.constants import patch_constants
 from xdsl_gpu_reduce.overlay.lexing import patch_lexer
 from xdsl_gpu_reduce.overlay.locations import patch_locations
 from xdsl_gpu_reduce.overlay.patching import require
 from xdsl_gpu_reduce.overlay.process import deepen_stack
+from xdsl_gpu_reduce.overlay.symbols import patch_symbol_lookup
+from xdsl_gpu_reduce.overlay.unknown import patch_unknown_attributes
 
 Factories = dict[str, Callable[[], Dialect]]
 
@@ -35,8 +38,6 @@ class _Factory:
         from xdsl_gpu_reduce.overlay.merging import merge
 
         if self.name == "affine":
-            from xdsl_gpu_reduce.overlay.subscripts import patch_subscripts
-
             patch_subscripts()
         ours: Dialect = import_module(f"xdsl_gpu_reduce.dialects.{self.name}").DIALECT
         return ours if self.owner is None else merge(self.owner(), ours)
@@ -50,6 +51,9 @@ def install(own: Factories, others: Iterable[Factories] = ()) -> None:
     patch_constants()
     patch_lexer()
     patch_locations()
+    patch_semi_affine()
+    patch_symbol_lookup()
+    patch_unknown_attributes()
     deepen_stack()
     tables = [own, *others]
     for name in DIALECTS:
@@ -58,14 +62,16 @@ def install(own: Factories, others: Iterable[Factories] = ()) -> None:
             table[name] = _Factory(name, owner)
 
 
-def register(ctx: Context) -> None:
+def register(ctx: Context, only: Collection[str] | None = None) -> None:
     """Makes `ctx` read MLIR 22's kernels. Call it after registering any dialects of your own.
 
     It adds those of xDSL's dialects that `ctx` lacks; each loads when it is first used.
+    `only` names the ones to add.
     """
     require(ctx, "_registered_dialects _loaded_dialects _loaded_ops _loaded_attrs _loaded_types")
     for name, factory in get_all_dialects().items():
-        ctx._registered_dialects.setdefault(name, factory)
+        if only is None or name in only:
+            ctx._registered_dialects.setdefault(name, factory)
     install(ctx._registered_dialects)
     for name in DIALECTS:
         if (loaded := ctx._loaded_dialects.pop(name, None)) is not None:

@@ -1,32 +1,34 @@
-"""Reads MLIR as people save it, into a verified module whose ops know their place in the file."""
+"""Reads MLIR as people save it, into a verified module whose ops know their place in the file.
+
+xDSL's parser reads what it can read exactly, and `mlir-opt` reads the rest.
+"""
 
 import io
+import re
 import sys
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.utils.exceptions import ParseError
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir.verification import cause, verify
-from xdsl_gpu_reduce.overlay import register
-from xdsl_gpu_reduce.overlay.parser import Reader
+from xdsl_gpu_reduce.reading.direct import needs_mlir, read_directly
+from xdsl_gpu_reduce.reading.syntax_errors import SyntaxRefusal
+from xdsl_gpu_reduce.reading.through_mlir import read_through_mlir, text_of_bytecode
+from xdsl_gpu_reduce.tools import ToolError
 
-_EXCERPT_MARGIN = 60
 _BYTECODE_MAGIC = b"ML\xefR"
 
 
 def read(path: str | Path) -> ModuleOp:
-    """Parses a UTF-8 file, or standard input for `-`."""
+    """Parses a file of UTF-8 text or MLIR bytecode, or standard input for `-`."""
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
     except OSError as error:
         raise Refusal(f"cannot read {path}: {error.strerror}") from None
     name = "<stdin>" if path == "-" else str(path)
     if data.startswith(_BYTECODE_MAGIC):
-        raise Refusal(f"{name} is MLIR bytecode; pass it through `mlir-opt` to get text")
+        return parse(text_of_bytecode(data, name), name)
     # As in MLIR, a comment may hold any bytes.
     return parse(data.decode("utf-8", "surrogateescape"), name)
 
@@ -36,29 +38,45 @@ def parse(text: str, name: str = "<input>") -> ModuleOp:
 
     Each op's location is its position in `text`, also where the text gives it another.
     """
-    ctx = Context()
-    register(ctx)
     text = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
+    if not needs_mlir(text):
+        with suppress(Refusal):
+            return read_directly(text, name)
     try:
-        module = Reader(ctx, text, name).read_module()
-    except ParseError as error:
-        raise _SyntaxRefusal(error) from None
-    verify(module)
-    return module
+        return read_through_mlir(text, name)
+    except Refusal as refusal:
+        theirs = refusal
+    # MLIR may be missing, and it lacks some of our syntax and of xDSL's dialects.
+    try:
+        return read_directly(text, name, all_dialects=True)
+    except Refusal as ours:
+        raise _real_cause(ours, theirs) from None
 
 
-class _SyntaxRefusal(Refusal):
-    """`file:line:col: error: cause`, then that part of the line, and a caret."""
+def _real_cause(ours: Refusal, theirs: Refusal) -> Refusal:
+    """Both readers have refused, and either may have stopped at valid text that it lacks."""
+    if isinstance(theirs, ToolError):
+        return _with_note(ours, f"if this is valid MLIR, only MLIR can read it, and {theirs}")
+    if not isinstance(theirs, SyntaxRefusal):
+        return ours if theirs.op is None else theirs
+    if re.search(r"custom op 'collective\.", str(theirs)):
+        if not isinstance(ours, SyntaxRefusal) or ours.line == theirs.line:
+            return ours
+        return _with_note(
+            ours,
+            "if this is valid MLIR, only MLIR can read it, which needs the collective ops in "
+            f"generic form; one is at line {theirs.line}",
+        )
+    return ours if theirs.line in _lines(ours) or "end of file" in str(ours) else theirs
 
-    def __init__(self, error: ParseError) -> None:
-        text, offset, message = str(error.span.input.content), error.span.start, cause(error.msg)
-        if offset >= (end := len(text.rstrip())):
-            offset, message = end, f"unexpected end of file: {message}"
-        elif text[offset:].split(maxsplit=1) == [text[offset:]]:
-            message += "; the file ends in this word, so it may be cut off"
-        place = replace(error.span, start=offset).get_location()
-        start = offset - min(place.col - 1, _EXCERPT_MARGIN)
-        excerpt = text[start : offset + _EXCERPT_MARGIN].partition("\n")[0].rstrip()
-        excerpt = "".join(char if char.isprintable() else " " for char in excerpt)
-        super().__init__("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
-        self.args = (f"{place}: {self}\n{excerpt}\n{' ' * (offset - start)}^",)
+
+def _lines(refusal: Refusal) -> list[int]:
+    if isinstance(refusal, SyntaxRefusal):
+        return [refusal.line]
+    places = (op.location for op in refusal.op.walk()) if refusal.op else ()
+    return [place.line.data for place in places if isinstance(place, FileLineColLoc)]
+
+
+def _with_note(refusal: Refusal, note: str) -> Refusal:
+    refusal.args = (f"{refusal}\nnote: {note.replace('error: ', '')}",)
+    return refusal

@@ -55,7 +55,7 @@ def resolve_target(
     while module is not None and module.name != "gpu.module":
         module = module.parent_op()
     chosen = None if chip is None else find_chip(chip)
-    declared = _declared_targets(module, skips_unknown=chosen is GENERIC) if module else []
+    declared = _declared_targets(module, chosen, default) if module else []
     if chosen not in (None, GENERIC) and (others := [t for t in declared if t.chip != chosen]):
         raise Refusal(
             f"targets {others[0].chip.name}, which contradicts chip={chip}; "
@@ -91,17 +91,31 @@ def _checked(chip: Chip, subgroup_size: int | None, op: Operation | None) -> Tar
     return Target(chip, subgroup_size)
 
 
-def _declared_targets(module: Operation, skips_unknown: bool) -> list[Target]:
+def _declared_targets(module: Operation, chosen: Chip | None, default: Chip) -> list[Target]:
+    """A target that names no chip, as `--nvvm-attach-target` makes, agrees with any option."""
     from xdsl_gpu_reduce.dialects import nvvm, rocdl
 
-    attributes = module.get_attr_or_prop("targets")
+    listed = module.get_attr_or_prop("targets")
+    attributes = [
+        attribute
+        for attribute in (listed if isa(listed, ArrayAttr) else ())
+        if isinstance(attribute, nvvm.TargetAttr | rocdl.TargetAttr)
+    ]
+    named = {type(attribute) for attribute in attributes if attribute.names_chip}
     targets: list[Target] = []
-    for attribute in attributes if isa(attributes, ArrayAttr) else ():
-        if isinstance(attribute, nvvm.TargetAttr | rocdl.TargetAttr):
-            if skips_unknown and attribute.chip.partition(":")[0] not in CHIPS:
+    for attribute in attributes:
+        # Only the LLVM feature sets the wave size; the `wave64` flag picks a device library.
+        sizes = [n for n in (32, 64) if f"+wavefrontsize{n}" in attribute.features.split(",")]
+        if attribute.names_chip:
+            if chosen is GENERIC and attribute.chip.partition(":")[0] not in CHIPS:
                 continue
             chip = find_chip(attribute.chip, module)
-            # Only the LLVM feature sets the wave size; the `wave64` flag picks a device library.
-            asked = [n for n in (32, 64) if f"+wavefrontsize{n}" in attribute.features.split(",")]
-            targets.append(_checked(chip, (*asked, *chip.subgroup_sizes)[0], module))
+        elif type(attribute) in named or (chosen is not None and not sizes):
+            continue
+        elif isinstance(attribute, nvvm.TargetAttr):
+            # MLIR's default, sm_50, is older than any chip that we know.
+            chip, sizes = chosen or default, [32]
+        else:
+            chip = chosen or find_chip(attribute.chip, module)
+        targets.append(_checked(chip, (*sizes, *chip.subgroup_sizes)[0], module))
     return targets

@@ -12,12 +12,12 @@ from xdsl.utils.hints import isa
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.printing import to_text
 from xdsl_gpu_reduce.ir.structure import is_kernel
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.targets import find_chip, resolve_target
 from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP, Chip, Vendor
 from xdsl_gpu_reduce.toolchain.assembly import assemble, to_assembly
-from xdsl_gpu_reduce.toolchain.generic_form import generic_form
 from xdsl_gpu_reduce.toolchain.llvm_ir import to_llvm_ir
 from xdsl_gpu_reduce.toolchain.outlining import keep_device_code
 from xdsl_gpu_reduce.toolchain.processors import (
@@ -45,7 +45,8 @@ class DeviceCode:
         return find_chip(self.chip).vendor
 
     def llvm_ir(self) -> str:
-        return to_llvm_ir(generic_form(self.module), self.chip, bare_pointers=self.bare_pointers)
+        text = to_text(self.module, generic=True, positions=True)
+        return to_llvm_ir(text, self.chip, bare_pointers=self.bare_pointers)
 
     def assembly(self) -> str:
         return to_assembly(self.llvm_ir(), self.chip, self.subgroup_size, self.settings)

@@ -4,9 +4,9 @@
 
 func.func @symbols(%m: memref<?x?xf32>, %n: index) {
   affine.for %k = 0 to 8 {
-    // CHECK: affine.load %m[%k, %n + 1]
+    // CHECK: affine.load %m[%k, symbol(%n) + 1]
     %0 = affine.load %m[%k, symbol(%n) + 1] : memref<?x?xf32>
-    // CHECK: affine.load %m[%k, %n]
+    // CHECK: affine.load %m[%k, symbol(%n)]
     %1 = "affine.load"(%m, %k, %n) <{map = affine_map<(d0)[s0] -> (d0, s0)>}> : (memref<?x?xf32>, index, index) -> f32
   }
   func.return

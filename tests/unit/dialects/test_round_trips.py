@@ -8,8 +8,8 @@ import pytest
 from support.ir_text import parse_as_xdsl_opt, printed
 from xdsl_gpu_reduce import reading
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.printing import to_text
 from xdsl_gpu_reduce.toolchain import ToolError, run_tool
-from xdsl_gpu_reduce.toolchain.generic_form import generic_form
 
 FOLDER = Path(__file__).parents[2] / "filecheck" / "dialects"
 # xDSL makes a symbol of every affine subscript, so those do not come back as they were.
@@ -69,5 +69,5 @@ def test_mlir_refuses_it_too(text, reason):
 @pytest.mark.needs_mlir
 @each_valid_file
 def test_mlir_reads_the_toolchains_generic_form_as_the_source(path):
-    ours = generic_form(reading.read(path))
+    ours = to_text(reading.read(path), generic=True, positions=True)
     assert run_tool("mlir-opt", stdin=ours) == run_tool("mlir-opt", str(path))

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from xdsl.dialects import gpu as stock
 from xdsl.dialects.builtin import (
+    I32,
     ArrayAttr,
     DenseArrayBase,
     DictionaryAttr,
@@ -163,11 +164,15 @@ class FuncOp(KernelOp):
 
     @property
     def known_block_size(self) -> Dim3 | None:
-        return None if self.block_size_attr is None else Dim3(*self.block_size_attr.get_values())
+        return self._known("known_block_size")
 
     @property
     def known_grid_size(self) -> Dim3 | None:
-        return None if self.grid_size_attr is None else Dim3(*self.grid_size_attr.get_values())
+        return self._known("known_grid_size")
+
+    def _known(self, name: str) -> Dim3 | None:
+        size = self.properties.get(name, self.attributes.get(f"gpu.{name}"))
+        return Dim3(*size.get_values()) if isa(size, DenseArrayBase[I32]) else None
 
     @property
     def num_leading_arguments(self) -> int:
@@ -197,9 +202,6 @@ class FuncOp(KernelOp):
         if self.properties.pop("kernel", None) is not None:
             self.attributes["gpu.kernel"] = UnitAttr()
         super().respell()
-        for name in _KNOWN_SIZES:
-            if name not in self.properties and f"gpu.{name}" in self.attributes:
-                self.properties[name] = self.attributes.pop(f"gpu.{name}")
 
     def verify_(self) -> None:
         self._verify_attributions()

@@ -1,0 +1,40 @@
+"""Lowers the reductions, and writes all else as the same IR.
+
+A filter for an MLIR pipeline: the three lower- passes, with their options as flags.
+"""
+
+import argparse
+
+from xdsl_gpu_reduce.cli.common import Status, add_common_arguments, write_output
+from xdsl_gpu_reduce.targets.chips import GENERIC
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_common_arguments(parser, GENERIC)
+    parser.add_argument(
+        "--assume-full-subgroups",
+        action="store_true",
+        help="promise that the block size is a multiple of the subgroup size",
+    )
+    parser.add_argument(
+        "--to-subgroup",
+        action="store_true",
+        help="lower only gpu.all_reduce, and stop at gpu.subgroup_reduce",
+    )
+
+
+def run(args: argparse.Namespace) -> Status:
+    from xdsl.context import Context
+
+    from xdsl_gpu_reduce.ir.printing import to_text
+    from xdsl_gpu_reduce.passes import LowerGpuAllReducePass, lower
+    from xdsl_gpu_reduce.reading import read
+
+    module = read(args.file)
+    options = args.chip, args.subgroup_size, args.assume_full_subgroups
+    if args.to_subgroup:
+        LowerGpuAllReducePass(*options, to_subgroup=True).apply(Context(), module)
+    else:
+        lower(module, *options)
+    write_output(args.output, to_text(module))
+    return Status.FINE

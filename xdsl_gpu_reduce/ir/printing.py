@@ -1,0 +1,127 @@
+"""Writes a module as text that MLIR reads as the IR that we read."""
+
+import re
+from collections import defaultdict
+from io import StringIO
+
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
+from xdsl.printer import Printer
+
+from xdsl_gpu_reduce.ir.spelling import SourceFile, spelling_of
+
+_FAITHFUL_DIALECTS = ("amdgpu", "arith", "collective", "gpu", "index", "math", "nvvm", "rocdl")
+_FAITHFUL_OPS = frozenset(
+    f"{dialect}.{name}"
+    for dialect, names in {
+        "builtin": "module",
+        "cf": "br cond_br",
+        "func": "func call return",
+        "llvm": "extractvalue mlir.poison",
+        "memref": "load store alloc alloca dealloc cast dim get_global",
+        "scf": "for if while execute_region condition yield",
+        "ub": "poison",
+        "vector": "load store extract insert broadcast bitcast from_elements to_elements print "
+        "shape_cast extract_strided_slice insert_strided_slice",
+    }.items()
+    for name in names.split()
+)
+_SYMBOL_OPS = ("builtin.module", "func.func", "gpu.module", "gpu.func", "gpu.launch")
+_NUMBERED = re.compile(r"(^bb\d+|_\d+)(_\d+)*$")
+
+
+def to_text(root: Operation, generic: bool = False, positions: bool = False) -> str:
+    """`root` with its attributes, locations, aliases and resources as the input spelled them.
+
+    An op is in custom syntax if xDSL is known to print that as MLIR does, and unless `generic`.
+    With `positions`, an op's location is its place in the input, which MLIR's errors then name.
+    """
+    writer = _Writer(generic, positions)
+    writer.print_op(root)
+    used = writer.spellings.items()
+    before = [line for file, texts in used for line in file.definitions(texts)]
+    after = [resources for file, _ in used for resources in file.resources()]
+    return "\n".join([*before, writer.text.getvalue(), *after, ""])
+
+
+def _has_faithful_syntax(op: Operation) -> bool:
+    """xDSL's printers may leave out attributes, terminators and the locations of arguments."""
+    if op.name not in _FAITHFUL_OPS and op.name.partition(".")[0] not in _FAITHFUL_DIALECTS:
+        return False
+    if op.attributes and op.name not in _SYMBOL_OPS:
+        return False
+    if not op.regions:
+        return True
+    ends = (block.last_op for region in op.regions for block in region.blocks)
+    hides = op.name.startswith("scf.") and any(end and end.attributes for end in ends)
+    return not (hides or spelling_of(op.location))
+
+
+class _Writer(Printer):
+    def __init__(self, generic: bool, positions: bool) -> None:
+        self.text = StringIO()
+        super().__init__(self.text)
+        self.spellings: defaultdict[SourceFile, list[str]] = defaultdict(list)
+        self._generic, self._positions = generic, positions
+        self._block_counts: dict[str, int] = {}
+        self._names: dict[SSAValue | Block, str] = {}
+        # By identity, since 0.0 equals -0.0. Holding the attribute keeps its id in use.
+        self._texts: dict[int, tuple[str, Attribute]] = {}
+
+    def print_op(self, op: Operation) -> None:
+        self.print_generic_format = self._generic or not _has_faithful_syntax(op)
+        super().print_op(op)
+        if self._positions:
+            self.print_string(f" {op.location}")
+        else:
+            self._print_given_location(op.location)
+
+    def print_block_argument(self, arg: BlockArgument, print_type: bool = True) -> None:
+        super().print_block_argument(arg, print_type)
+        if print_type and self.print_generic_format and not self._positions:
+            self._print_given_location(arg.location)
+
+    def print_block(self, block: Block, *args: bool, **kwargs: bool) -> None:
+        is_generic = self.print_generic_format
+        super().print_block(block, *args, **kwargs)
+        self.print_generic_format = is_generic
+
+    def _print_given_location(self, location: Attribute) -> None:
+        if spelling_of(location):
+            self.print_string(" ")
+            self.print_attribute(location)
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        if self.printing_location:
+            return super().print_attribute(attribute)
+        if (known := self._texts.get(id(attribute))) is None:
+            known = self._texts[id(attribute)] = self._spell(attribute), attribute
+        self.print_string(known[0], indent=0)
+
+    def _spell(self, attribute: Attribute) -> str:
+        if spelling := spelling_of(attribute):
+            self.spellings[spelling.file].append(spelling.text)
+            return spelling.text
+        start = self.text.tell()
+        super().print_attribute(attribute)
+        self.text.seek(start)
+        text = self.text.read()
+        self.text.seek(start)  # The caller writes it again, over itself.
+        return text
+
+    def print_ssa_value(self, value: SSAValue) -> str:
+        name = self._names.get(value) or self._name(value, self.ssa_names, "")
+        self.print_string(f"%{name}")
+        return name
+
+    def print_block_name(self, block: Block) -> str:
+        name = self._names.get(block) or self._name(block, self._block_counts, "bb")
+        self.print_string(f"^{name}")
+        return name
+
+    def _name(self, named: SSAValue | Block, counts: dict[str, int], default: str) -> str:
+        """xDSL would give one name to the second `%a` and to `%a_1_0`."""
+        hint = _NUMBERED.sub("", named.name_hint or "")
+        count = counts[hint] = counts.get(hint, -1) + 1
+        name = f"{hint}_{count}" if hint and count else hint or f"{default}{count}"
+        self._names[named] = name
+        return name
