@@ -123,7 +123,7 @@ class Harness:
         """`ordered` tracks terms that remember the order of float sums and products."""
         tracker = self.make_tracker(self.ordered_terms if ordered else self.terms)
         trace = Trace(traced, self.limits.memory) if traced else None
-        session = Session(self.limits, tracker if tracked else None, trace, forbid_overwrites=True)
+        session = Session(self.limits, tracker if tracked else None, trace, finds_global_races=True)
         bound, fault = arguments.bind(launcher, session), None
         try:
             launcher.run(session, bound, self.block, self.grid, self.max_blocks)

@@ -99,11 +99,17 @@ SHUFFLE = "%s, %valid = gpu.shuffle xor %r, %i1, %i32 : i32\n"
         "stores on two paths",
         "different values at once",
         "equal values from two subgroups",
-        "a shuffle orders one subgroup only",
+        "a shuffle orders nothing",
     ],
 )
 def test_races(body):
     assert fault(body, 64).problem is Problem.RACE
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "gfx1100"])
+@pytest.mark.parametrize("exchange", [SHUFFLE, "%s = gpu.subgroup_reduce add %r : (i32) -> i32\n"])
+def test_a_lane_exchange_orders_no_memory(exchange, chip):
+    assert fault(OWN + BARRIER + load("%c0") + exchange + OWN, 32, chip).problem is Problem.RACE
 
 
 def test_a_race_names_both_accesses():
@@ -118,14 +124,13 @@ def test_a_race_names_both_accesses():
         (OWN + load("%t"), [1, 2]),
         (PARTNER + OWN + BARRIER + load("%partner") + BARRIER + OWN, [2, 1]),
         (store("%i7", "%c0") + BARRIER + load("%c0"), [7, 7]),
-        (OWN + BARRIER + load("%c0") + SHUFFLE + OWN, [1, 1]),
         (
             OWN + BARRIER + f"%old = memref.atomic_rmw addi %x, %shared[%c0] : (i32, {SHARED}) "
             "-> i32\n" + BARRIER + load("%c0"),
             [529, 529],
         ),
     ],
-    ids=["own slot", "barriers", "equal bits at once", "load before a shuffle", "atomics"],
+    ids=["own slot", "barriers", "equal bits at once", "atomics"],
 )
 def test_no_race(body, right):
     assert run(body, 32)[:2] == right

@@ -17,7 +17,7 @@ class Problem(Enum):
     """An undefined value reached global memory, an address or a branch."""
     RACE = auto()
     OVERWRITE = auto()
-    """One store puts different values at one global address. Only `check` looks for this."""
+    """Threads store different values to one global address. Only `check` looks for this."""
     DIVERGENCE = auto()
     """A barrier or a `uniform` reduction that only some threads reach."""
     MEMBER_MASK = auto()

@@ -32,7 +32,12 @@ class Session:
     progress: Progress | None = None
     write: Callable[[str], object] = len
     """Gets what the program prints. The default drops it."""
-    forbid_overwrites: bool = False
+    finds_global_races: bool = False
+    """This takes up to 100 bytes for each byte of a buffer, and at most 1,024 blocks."""
+    tolerates_race: Callable[[Operation, Operation], bool] | None = None
+    """Whether to run on after a load races with a later store by a lane of the same subgroup."""
+    time: int = 0
+    """Counts the accesses that are checked for races."""
     causes: Causes = field(default_factory=Causes)
     globals: dict[Operation, Datum] = field(default_factory=dict[Operation, Datum])
     allocated: int = 0
@@ -76,11 +81,28 @@ class Machine:
         self.values: dict[int, Datum] = {}
         """Of the current function, by the `id` of the SSA value."""
         self.workgroup: dict[object, Datum] = {}
-        self.races: list[Any] = []
-        """The race detector of each buffer in workgroup memory."""
+        # The time of the last barrier: accesses until then race with no later ones in its scope.
+        self.workgroup_ordered: Array = np.zeros(len(blocks), np.int64)
+        self.global_ordered: Array = np.zeros(len(blocks), np.int64)
+        self.subgroup_ordered: Array = np.zeros(
+            (len(blocks), self.lane_count // subgroup_size), int
+        )
         self.dynamic_workgroup_bytes: int | None = None
         self.peak_bytes = 0
         self.steps = 0
+
+    def barrier(self, orders_global: bool = True) -> None:
+        """Orders the memory accesses of each active block. All its threads must be active."""
+        passed = np.broadcast_to(self.active[:, 0, 0], len(self.blocks))
+        self.workgroup_ordered[passed] = self.session.time
+        if orders_global:
+            self.global_ordered[passed] = self.session.time
+
+    def subgroup_barrier(self, members: Array | bool = True) -> None:
+        """Orders the memory accesses of each subgroup whose lanes are all active and `members`."""
+        absent = self.lane_set(self.exists & ~(self.active & members))
+        passed = (absent == 0)[:, :: self.subgroup_size, 0]
+        np.copyto(self.subgroup_ordered, self.session.time, where=passed)
 
     def first(self, wrong: Array) -> tuple[int, int, int] | None:
         """The index of the first element of an active thread that is wrong."""

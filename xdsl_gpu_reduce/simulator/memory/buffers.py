@@ -41,9 +41,8 @@ class Buffer:
         self.freed = False
         self.written = False
         self.races = None
-        if space is Space.WORKGROUP:
-            self.races = Races(blocks, self._stride, m.subgroup_size)
-            m.races.append(self.races)
+        if space is Space.WORKGROUP or (space is Space.GLOBAL and m.session.finds_global_races):
+            self.races = Races(total, self._stride if space is Space.WORKGROUP else None)
         self.defined: Array | None = np.zeros(total, np.uint8)
         """A one for each bit that is defined; None if all are."""
         self.never_written = m.session.causes.encode(op, "memory that nothing has stored to")
@@ -119,7 +118,16 @@ class Buffer:
         bits = rows(value.bits)
         undefined = np.zeros_like(bits) if value.undefined is None else rows(value.undefined)
         if self.races:
-            self.races.touch(m, touch)
+            keeps = None
+            if self.space is Space.GLOBAL and mode is Mode.STORE:
+                old = from_words(self.bytes.view(word.dtype)[where], element)
+                keeps = element.same(old, bits).all(axis=1)
+            repeats = self.races.touch(m, touch, keeps)
+            if repeats is not None and repeats.any() and self.shadow:
+                new = value.rearranged(lambda array: rows(array)[repeats])
+                self.shadow.expect_unchanged(
+                    scalar_bytes(start[repeats], element, length), new, element
+                )
         self.written = True
         self.bytes.view(word.dtype)[where] = to_words(bits, element)
         if self.defined is not None:
@@ -132,9 +140,8 @@ class Buffer:
         if self.shadow:
             terms = np.zeros(bits.shape, np.int64) if value.terms is None else rows(value.terms)
             self.shadow.store(scalar_bytes(start, element, length), terms, touch.threads, element)
-        contested = self.races or (m.session.forbid_overwrites and self.space is Space.GLOBAL)
-        if contested and mode is Mode.STORE:
-            stride = self._stride if self.races else None
+        if self.races and mode is Mode.STORE:
+            stride = self._stride if self.space is Space.WORKGROUP else None
             shared = check_simultaneous(m, touch, stride, bits, undefined, element)
             if shared and m.tracker:
                 each = np.broadcast_to(active[:, :, None], (*active.shape, length))
@@ -145,7 +152,7 @@ class Buffer:
     def _record(
         self, m: Machine, op: Operation, stores: bool, value: Value, address: Array, e: Element
     ) -> None:
-        if m.trace is not None and self.races:
+        if m.trace is not None and self.space is Space.WORKGROUP:
             scalars = scalar_bytes(address, e, value.bits.shape[2])[..., 0]
             m.trace.append(Access(op, stores, m.active, value, self, scalars))
 

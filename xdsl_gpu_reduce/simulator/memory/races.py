@@ -1,8 +1,9 @@
-"""Finds races on workgroup memory.
+"""Finds data races.
 
 Two accesses to a byte race if different threads make them with no barrier between, unless both
-are loads or both atomic. That holds in whatever order they ran here. One thing besides a barrier
-orders accesses: a load is done once its thread has exchanged registers with the thread that stores.
+are loads or both atomic. That holds in whatever order they ran here. Only a barrier orders
+accesses, and none orders those of different blocks. A lane exchange orders nothing: for AMD,
+LLVM moves loads and stores across it.
 """
 
 from dataclasses import dataclass
@@ -38,90 +39,114 @@ class Touch:
         return self.addresses[:, None] + np.arange(self.size)
 
 
-_THREAD = 1023
-_NOBODY = -1
+# A stamp says who made an access and when: time << 20 | block << 10 | thread. 0 is nobody.
+_THREAD, _WHO = (1 << 10) - 1, (1 << 20) - 1
+_MAX_UNSTAMPED = 1 << 20
+
+_Kind = tuple[Mode, Operation | None]
+"""Atomic ops are kept apart, because the order of two different ones may matter."""
 
 
 class Races:
-    def __init__(self, blocks: int, stride: int, subgroup_size: int) -> None:
-        self._blocks, self._stride, self._subgroup_size = blocks, stride, subgroup_size
-        self._exchanges: list[Array] = []
-        """Who took part in each exchange since the first access after the last barrier."""
-        self._sites: list[tuple[Operation, int]] = []
-        """For each touch, its op and the number of exchanges before it."""
-        self._stamps: dict[Mode, Array] = {}
-        """For each byte: its last accessor, the last other thread, and the last thread of another
-        subgroup. A stamp is the thread plus 1024 times the number of the site."""
-        self._unstamped: list[tuple[Touch, int]] = []
-        """Most accesses meet a barrier before any that they could race with."""
+    """The accesses to one buffer. In workgroup memory each block has `stride` bytes of it."""
 
-    def exchange(self, active: Array) -> None:
-        if self._sites and not (
-            self._sites[-1][1] < len(self._exchanges) and self._exchanges[-1] is active
-        ):
-            self._exchanges.append(active)
+    def __init__(self, size: int, stride: int | None) -> None:
+        self._size, self._stride = size, stride
+        self._ops: dict[int, Operation] = {}
+        """By the time of each touch."""
+        self._stamps: dict[_Kind, Array] = {}
+        """For each byte, the last stamp and the last of another thread, subgroup and block.
+        If any earlier access races with a new one, one of these does."""
+        self._unstamped: dict[_Kind, list[tuple[Touch, Array]]] = {}
+        """Most touches never meet one that they could race with, so stamping waits for that."""
+        self._backlog = 0
 
-    def barrier(self, passed: Array) -> None:
-        """`passed` has a flag for each block."""
-        if passed.all():
-            for record in (self._exchanges, self._sites, self._stamps, self._unstamped):
-                record.clear()
-            return
-        self._stamp()
-        for stamps in self._stamps.values():
-            stamps.reshape(3, self._blocks, -1)[:, passed] = _NOBODY
+    def touch(self, m: Machine, touch: Touch, keeps: Array | None = None) -> Array | None:
+        """`keeps` flags the threads whose store changes no bit, which may follow another's store.
 
-    def touch(self, m: Machine, touch: Touch) -> None:
-        def conflicts(mode: Mode) -> bool:
-            return mode is not touch.mode or mode is Mode.STORE
+        Returns those of them that do.
+        """
+        if self._stride and self._ops and next(reversed(self._ops)) <= m.workgroup_ordered.min():
+            self._ops, self._stamps, self._unstamped, self._backlog = {}, {}, {}, 0
+        m.session.time += 1
+        blocks = 0 if self._stride else touch.blocks + m.blocks.start
+        stamps, repeats = m.session.time << 20 | blocks << 10 | touch.threads, None
+        for kind in self._stamps | self._unstamped:
+            mode, atomic = kind
+            if mode is not touch.mode or mode is Mode.STORE:
+                clash, earlier = self._unordered(m, touch, stamps, kind)
+                if keeps is not None and mode is Mode.STORE:
+                    repeats = clash.any(axis=(0, 2)) & keeps
+                    clash &= ~keeps[:, None]
+                if mode is Mode.LOAD and m.session.tolerates_race and clash.any():
+                    near = clash & ((earlier ^ stamps[:, None]) & _WHO < m.subgroup_size)
+                    for time in np.unique(earlier[near] >> 20).tolist():
+                        if m.session.tolerates_race(self._ops[time], touch.op):
+                            clash &= ~(near & (earlier >> 20 == time))
+                if clash.any():
+                    self._report(m, touch, mode, clash, earlier)
+            elif atomic and m.tracker:
+                pair = (atomic, touch.op)
+                if (
+                    pair not in m.tracker.contended
+                    and self._unordered(m, touch, stamps, kind)[0].any()
+                ):
+                    m.tracker.contended[pair] = self._stride is not None
+        kind = (touch.mode, touch.op if touch.mode is Mode.ATOMIC else None)
+        self._unstamped.setdefault(kind, []).append((touch, stamps))
+        self._ops[m.session.time] = touch.op
+        self._backlog += 64 + len(stamps)
+        if self._backlog > _MAX_UNSTAMPED:
+            self._backlog = 0
+            for kind in list(self._unstamped):
+                self._stamp(m, kind)
+        return repeats
 
-        if len(self._unstamped) > 8 or any(conflicts(t.mode) for t, _ in self._unstamped):
-            self._stamp()
-        for mode in filter(conflicts, self._stamps):
-            self._check(m, touch, mode)
-        self._unstamped.append((touch, len(self._sites)))
-        self._sites.append((touch.op, len(self._exchanges)))
+    def _unordered(
+        self, m: Machine, touch: Touch, stamps: Array, kind: _Kind
+    ) -> tuple[Array, Array]:
+        """The earlier stamps by record, thread and byte, and which no barrier has come after."""
+        self._stamp(m, kind)
+        earlier = self._stamps[kind][:, touch.bytes()]
+        time, distance = earlier >> 20, (earlier ^ stamps[:, None]) & _WHO
+        in_block = (m.workgroup_ordered if self._stride else m.global_ordered)[touch.blocks]
+        in_subgroup = m.subgroup_ordered[touch.blocks, touch.threads // m.subgroup_size]
+        ordered = (distance == 0) | (distance <= _THREAD) & (time <= in_block[:, None])
+        ordered |= (distance < m.subgroup_size) & (time <= in_subgroup[:, None])
+        return (earlier != 0) & ~ordered, earlier
 
-    def _check(self, m: Machine, touch: Touch, mode: Mode) -> None:
-        earlier = self._stamps[mode][:, touch.bytes()]
-        clash = (earlier != _NOBODY) & (earlier & _THREAD != touch.threads[:, None])
-        if not clash.any():
-            return
-        _, rows, octets = clash.nonzero()
-        sites, others, threads = earlier[clash] >> 10, earlier[clash] & _THREAD, touch.threads[rows]
-        blocks, offsets = touch.blocks[rows], (touch.addresses[rows] + octets) % self._stride
-        ordered = np.zeros(len(rows), np.bool_)
-        for site in np.unique(sites).tolist() if mode is Mode.LOAD else ():
-            neighbours = (sites == site) & (threads ^ others < self._subgroup_size)
-            for active in self._exchanges[self._sites[site][1] :]:
-                block = blocks % len(active)
-                ordered |= neighbours & active[block, threads, 0] & active[block, others, 0]
-        if not ordered[i := ordered.argmin()]:
-            other = self._sites[int(sites[i])][0]
-            m.fail(
-                Problem.RACE,
-                touch.op,
-                (int(blocks[i]), int(threads[i])),
-                f"races on workgroup memory: it {touch.mode.value} byte {offsets[i]} of a buffer",
-                f"{place(other)}: note: thread {others[i]} {mode.value} that byte in "
-                f"'{other.name}', with no barrier between",
-            )
+    def _report(self, m: Machine, touch: Touch, mode: Mode, clash: Array, earlier: Array) -> None:
+        record, row, octet = np.argwhere(clash)[0].tolist()
+        stamp, block = int(earlier[record, row, octet]), int(touch.blocks[row])
+        other, rival, between = self._ops[stamp >> 20], f"thread {stamp & _THREAD}", "no barrier"
+        if not self._stride and (stamp & _WHO) >> 10 != m.blocks[block]:
+            rival, between = f"{rival} of block {(stamp & _WHO) >> 10}", "nothing"
+        overwrites = not self._stride and mode is touch.mode
+        m.fail(
+            Problem.OVERWRITE if overwrites else Problem.RACE,
+            touch.op,
+            (block, int(touch.threads[row])),
+            f"races on {'workgroup' if self._stride else 'global'} memory: it {touch.mode.value} "
+            f"byte {(touch.addresses[row] + octet) % (self._stride or self._size)} of a buffer",
+            f"{place(other)}: note: {rival} {mode.value} that byte in '{other.name}', "
+            f"with {between} between",
+        )
 
-    def _stamp(self) -> None:
-        for touch, site in self._unstamped:
-            if touch.mode not in self._stamps:
-                self._stamps[touch.mode] = np.full((3, self._blocks * self._stride), _NOBODY)
-            last, other_thread, other_subgroup = self._stamps[touch.mode]
+    def _stamp(self, m: Machine, kind: _Kind) -> None:
+        distances = (1, m.subgroup_size) if self._stride else (1, m.subgroup_size, _THREAD + 1)
+        if kind not in self._stamps:
+            self._stamps[kind] = np.zeros((1 + len(distances), self._size), np.int64)
+        last, *records = self._stamps[kind]
+        for touch, stamps in self._unstamped.pop(kind, ()):
             where = touch.bytes()
             old = last[where]
-            new = np.broadcast_to((site << 10 | touch.threads)[:, None], where.shape)
-            last[where] = new
-            for stamps in (old, new):
-                distance = np.where(stamps == _NOBODY, 0, (stamps ^ last[where]) & _THREAD)
-                for record, least in ((other_thread, 1), (other_subgroup, self._subgroup_size)):
-                    far = distance >= least
-                    record[where[far]] = stamps[far]
-        self._unstamped.clear()
+            last[where] = new = np.broadcast_to(stamps[:, None], where.shape)
+            for each in (old, new):
+                distance = np.where(each, (each ^ last[where]) & _WHO, 0)
+                for record, least in zip(records, distances, strict=True):
+                    if not (far := distance >= least).any():
+                        break
+                    record[where[far]] = each[far]
 
 
 def check_simultaneous(

@@ -4,7 +4,8 @@ import numpy as np
 
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element
 from xdsl_gpu_reduce.simulator.values.terms import ZERO, Input, Piece, Term
-from xdsl_gpu_reduce.simulator.values.tracking import Tracker, by_rows
+from xdsl_gpu_reduce.simulator.values.tracking import Tracker, by_rows, terms_at
+from xdsl_gpu_reduce.simulator.values.value import Value
 
 # Each byte has a cell: 256 times the term that was stored, plus which of its bytes this is.
 _UNTOUCHED, _CONSTANT = 0, -1
@@ -59,6 +60,13 @@ class Shadow:
             mixed = np.where(cells > 0, cells, ~self._octets[where].astype(np.int64))[~whole]
             terms[~whole] = by_rows(assemble, mixed.ravel().tolist(), element.size)
         return terms
+
+    def expect_unchanged(self, where: Array, value: Value, element: Element) -> None:
+        """`value` has the bits that memory holds. For that to be no accident, so must its terms."""
+        old = Value(value.bits, terms=self.load(where, element, np.full((1, 1), -1)))
+        every, places = np.ones(value.bits.shape, np.bool_), where[..., 0]
+        terms = terms_at(old, every) + terms_at(value, every)
+        self._tracker.expect_agreement(np.stack((places, places)), terms, element)
 
     def _name_inputs(self, where: Array, threads: Array, argument: int, element: Element) -> None:
         """Gives terms to the inputs that are read for the first time."""

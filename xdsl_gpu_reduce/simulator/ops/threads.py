@@ -59,8 +59,7 @@ def require_all(m: Machine, op: Operation, group_size: int, message: str) -> Non
 
 def wait_for_all(m: Machine, op: Operation) -> None:
     require_all(m, op, m.lane_count, "is a barrier that is not reached by")
-    for races in m.races:
-        races.barrier(m.active[:, 0, 0])
+    m.barrier(orders_global=op.name != "amdgpu.lds_barrier")
     if m.trace is not None:
         m.trace.append(Barrier(op))
 

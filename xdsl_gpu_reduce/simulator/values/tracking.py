@@ -40,7 +40,11 @@ class Tracker:
     must_agree: dict[tuple[Term, Term], Element] = field(
         default_factory=dict[tuple[Term, Term], Element]
     )
-    """Terms that lanes stored to one place at once, whose bits happened to be equal."""
+    """Terms that threads stored to one place in no set order, whose bits happened to be equal."""
+    contended: dict[tuple[Operation, Operation], bool] = field(
+        default_factory=dict[tuple[Operation, Operation], bool]
+    )
+    """Atomic ops that met at an address in no set order, and whether in workgroup memory."""
 
     def defined(self, owner: Operation | Block, values: dict[int, Any]) -> None:
         """Called once an op has its results or a block its arguments. May replace `values`."""

@@ -64,8 +64,6 @@ class Groups:
     def record(self, op: Operation, instruction: str, value: Value) -> None:
         """Tells the race detectors and the trace that the members have met."""
         m = self._m
-        for races in m.races:
-            races.exchange(m.active)
         if m.trace is not None:
             leader = take_threads(self._thread, take_threads(self._first, self._slot))
             m.trace.append(LaneExchange(op, instruction, m.active, value, leader, True))

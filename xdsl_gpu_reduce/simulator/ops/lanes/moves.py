@@ -50,8 +50,6 @@ def move(
     source = m.first_of_subgroup + (lane & m.subgroup_size - 1)
     if m.trace is not None:
         m.trace.append(LaneExchange(op, instruction, m.active, value, np.where(reads, source, -1)))
-    for races in m.races:
-        races.exchange(m.active)
     moved = value.of_threads(source)
     dead = ~take_threads(m.active, source) & reads
     return LaneRead(m, op, element, moved, source - m.first_of_subgroup, dead)
