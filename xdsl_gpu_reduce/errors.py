@@ -31,8 +31,8 @@ def diagnostic(op: Operation, message: str) -> str:
 
 def place(op: Operation) -> str:
     """`file:line:col`, or for an op that has no position, its rank in its function."""
-    if position := _position(op.location):
-        return position
+    if found := position(op.location):
+        return f"{found.filename.data}:{found.line.data}:{found.column.data}"
     scope = op
     while (parent := scope.parent_op()) is not None:
         scope = parent
@@ -42,13 +42,13 @@ def place(op: Operation) -> str:
     return "<unknown>"
 
 
-def _position(location: Attribute) -> str | None:
+def position(location: Attribute) -> FileLineColLoc | None:
     match location:
         case FileLineColLoc():
-            return f"{location.filename.data}:{location.line.data}:{location.column.data}"
+            return location
         case NameLoc(location=inner) | CallSiteLoc(callee=inner):
-            return _position(inner)
+            return position(inner)
         case FusedLoc(locations=parts) if isa(parts, ArrayAttr):
-            return next(filter(None, map(_position, parts)), None)
+            return next(filter(None, map(position, parts)), None)
         case _:
             return None

@@ -30,7 +30,10 @@ from xdsl_gpu_reduce.simulator.values.value import Value
 from xdsl_gpu_reduce.targets import Target, resolve_target
 from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP
 
-REDUCTIONS = ("gpu.all_reduce", "gpu.subgroup_reduce")
+REDUCTIONS = (
+    *("gpu.all_reduce", "gpu.subgroup_reduce"),
+    *("collective.reduce", "collective.arg_reduce", "collective.scan"),
+)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xdsl_gpu_reduce.checking.harness import blames_arguments, lowered_copy, pair_kernels
 from xdsl_gpu_reduce.drawing.coverage import Coverage
+from xdsl_gpu_reduce.drawing.gaps import find_gaps
 from xdsl_gpu_reduce.drawing.marks import MarkTracker, find_marks
 from xdsl_gpu_reduce.drawing.rows import lay_out
 from xdsl_gpu_reduce.drawing.svg import render
@@ -66,4 +67,7 @@ def draw(
     title = f"{harness.title}, {name_blocks([harness.block])}"
     if harness.threads > size:
         title += f", subgroup {subgroup} of {lane_count // size}"
-    return Picture(render(title, rows, size, str(run.fault or "")), run.fault)
+    gaps = find_gaps(source, run)
+    short = sorted(t - lanes.start for gap in gaps for t in gap.writers if t in lanes)
+    notes = [str(run.fault)] if run.fault else [*map(str, gaps)]
+    return Picture(render(title, rows, size, short, notes), run.fault)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xdsl_gpu_reduce.simulator.values.terms import Fold, Input, Term
-from xdsl_gpu_reduce.simulator.values.tracking import Tracker
+from xdsl_gpu_reduce.simulator.values.tracking import Reduction, Tracker
 
 
 @dataclass(frozen=True)
@@ -31,19 +31,31 @@ class Coverage:
             self._origins.append(own.union(*map(self._origins_of, self._terms.children(term))))
         self._results: defaultdict[int, set[int]] = defaultdict(set)
         """For each set of threads that reduce together, the origins of what they reduce."""
+        self._prefixes: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
+        """The same for scans, by the thread that wants the result and the threads in it."""
         for reduction in source.reductions:
-            group, terms = reduction.group[0, :, 0], reduction.operand.terms
-            operands: list[Term] = [] if terms is None else np.unique(terms).tolist()
-            for number in np.unique(group[group >= 0]).tolist():
-                threads = sum(1 << t for t in np.flatnonzero(group == number).tolist())
-                self._results[threads].update(*map(self._origins_of, operands))
+            self._want(reduction)
         self._shares = self._compute()
-        if not self._results:  # No reduction says what is wanted, so take the most that is had.
+        if not source.reductions:  # Nothing says what is wanted, so take the most that is had.
             most = max(share.threads.bit_count() for share in self._shares)
             for share in self._shares:
                 if share.threads.bit_count() == most > 1:
                     self._results[share.threads].update(share.origins)
             self._shares = self._compute()
+
+    def _want(self, reduction: Reduction) -> None:
+        op, group, terms = reduction.op, reduction.group[0, :, 0], reduction.operand.terms
+        operands: list[Term] = [] if terms is None else np.unique(terms).tolist()
+        origins = set[int]().union(*map(self._origins_of, operands))
+        is_exclusive = len(op.operands) > len(op.results)
+        for number in np.unique(group[group >= 0]).tolist():
+            members: list[int] = np.flatnonzero(group == number).tolist()
+            threads = sum(1 << thread for thread in members)
+            if op.name != "collective.scan":
+                self._results[threads] |= origins
+                continue
+            for thread in members:
+                self._prefixes[thread, threads % (1 << thread + 1 - is_exclusive)] |= origins
 
     def _origins_of(self, term: Term) -> frozenset[int]:
         return self._origins[max(term, 0)]
@@ -51,8 +63,10 @@ class Coverage:
     def of(self, term: Term) -> Share:
         return self._shares[max(term, 0)]
 
-    def is_full(self, share: Share) -> bool:
-        return not (share.repeats or share.origins.isdisjoint(self._results.get(share.threads, ())))
+    def is_full(self, share: Share, thread: int = -1) -> bool:
+        """Whether it is a reduction's result, or the result of a scan in `thread`."""
+        wanted = self._results.get(share.threads), self._prefixes.get((thread, share.threads))
+        return not share.repeats and any(each and each & share.origins for each in wanted)
 
     def _compute(self) -> list[Share]:
         self._shares = shares = [Share()]

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
-from xdsl.ir import Block, Operation, OpResult, SSAValue
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, i1
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from xdsl_gpu_reduce.checking.harness import REDUCTIONS
 from xdsl_gpu_reduce.ir.captures import captures
@@ -22,8 +22,11 @@ from xdsl_gpu_reduce.simulator.values.terms import Input, Term
 from xdsl_gpu_reduce.simulator.values.tracking import Tracker
 from xdsl_gpu_reduce.simulator.values.value import Value
 
-Marks = dict[Operation | Block, list[tuple[SSAValue, int]]]
-"""After each op and at the start of each block: the values to mark, each with its mark's key."""
+Marks = dict[Operation | Block, list[tuple[SSAValue, int | None]]]
+"""After each op and at the start of each block: the values to mark, each with its mark's key.
+
+A scan's start value has None: it counts as a constant, whatever it was made from.
+"""
 
 
 @dataclass(kw_only=True)
@@ -32,16 +35,25 @@ class MarkTracker(Tracker):
     lane_count: int
     uses: Counter[int] = field(default_factory=Counter[int])
     """How often each mark has run: each iteration of a loop has inputs of its own."""
+    replaced: dict[Term, Term] = field(default_factory=dict[Term, Term])
+    """The term that each mark took the place of."""
 
     def defined(self, owner: Operation | Block, values: dict[int, Any]) -> None:
         for value, key in self.marks.get(owner, ()):
+            if key is None:
+                values[id(value)] = replace(values[id(value)], terms=None)
+                continue
             width, length = element_of(value.type).width, length_of(value.type)
             positions = range(self.uses[key], self.uses[key] + self.lane_count * length)
             self.uses[key] = positions.stop
             # A negative argument is a mark.
             terms = [self.terms.intern(Input(~key, at), width) for at in positions]
             self.readers.update((term, i // length) for i, term in enumerate(terms))
-            values[id(value)] = replace(values[id(value)], terms=np.reshape(terms, (1, -1, length)))
+            marked = np.reshape(terms, (1, -1, length))
+            if (before := values[id(value)].terms) is not None:
+                hidden = np.broadcast_to(before, marked.shape).ravel().tolist()
+                self.replaced.update(zip(terms, hidden, strict=True))
+            values[id(value)] = replace(values[id(value)], terms=marked)
 
     def apply(self, function: Function, operands: Sequence[Value], active: Array) -> Array | None:
         """A marked thread id may also pick lanes, and such a choice carries no input."""
@@ -66,8 +78,7 @@ def find_marks(source: ModuleOp, lowered: ModuleOp) -> Marks:
         by_number[n].append(value)
         by_place[_place(value)].append(value)
     by_place.pop(None, None)
-    operands = dict.fromkeys(op.operands[0] for op in source.walk() if op.name in REDUCTIONS)
-    for key, operand in enumerate(operands):
+    for operand, key in _keys(source).items():
         twins = by_place.get(_place(operand)) or by_number.get(before.get(operand, -1))
         for module, values in ((source, [operand]), (lowered, twins)) if twins else ():
             for value in values:
@@ -76,11 +87,34 @@ def find_marks(source: ModuleOp, lowered: ModuleOp) -> Marks:
     return marks
 
 
+def _keys(source: ModuleOp) -> dict[SSAValue, int | None]:
+    starts: list[SSAValue] = []
+    inputs: list[SSAValue] = []
+    for op in (op for op in source.walk() if op.name in REDUCTIONS):
+        starts += op.operands[len(op.results) :]
+        # An index only follows its value, and is often the thread id, which also picks lanes.
+        inputs += op.operands[: 1 if op.name == "collective.arg_reduce" else len(op.results)]
+    # A lowering may count the flags themselves, and never use them widened.
+    inputs = [
+        value.op.operands[0] if isinstance(value, OpResult) and _is_flag(value.op) else value
+        for value in inputs
+    ]
+    return dict.fromkeys(starts) | {value: key for key, value in enumerate(inputs)}
+
+
+def _is_flag(op: Operation) -> bool:
+    return op.name == "arith.extui" and op.operands[0].type == i1
+
+
 def _place(value: SSAValue) -> Hashable:
     """Our lowering leaves the user's ops their places."""
-    if isinstance(value, OpResult) and isinstance(value.op.location, FileLineColLoc):
-        return value.op.location, value.op.name, value.index, value.type
-    return None
+    assert isinstance(value, OpResult | BlockArgument)
+    op = value.op if isinstance(value, OpResult) else value.block.parent_op()
+    if op is None or not isinstance(op.location, FileLineColLoc):
+        return None
+    if isinstance(value, BlockArgument) and op.name != "scf.for":
+        return None
+    return op.location, op.name, isinstance(value, OpResult), value.index, value.type
 
 
 def _number_values(module: ModuleOp, numbers: dict[Hashable, int]) -> dict[SSAValue, int]:

@@ -49,6 +49,8 @@ class Row:
     """From a cell of the row above, barriers aside, to one of this row."""
     groups: list[list[int]] = field(default_factory=list[list[int]])
     """Lanes that one instruction reduces."""
+    op: Operation | None = None
+    """The first op that the row shows."""
 
 
 def lay_out(trace: Sequence[Event], coverage: Coverage, lanes: range) -> list[Row]:
@@ -76,7 +78,7 @@ class _Builder:
     def add(self, event: Event) -> None:
         match event:
             case Barrier():
-                self.rows.append(Row(RowKind.BARRIER, ["barrier"]))
+                self.rows.append(Row(RowKind.BARRIER, ["barrier"], op=event.op))
                 self._last = None
                 self._derived.clear()
             case Access(stores=True):
@@ -104,10 +106,10 @@ class _Builder:
         shares = (self._coverage.of(term) for term, cause in pairs if not cause)
         return max(shares, key=lambda share: share.threads.bit_count(), default=None)
 
-    def _cell(self, share: Share | None) -> Cell:
+    def _cell(self, share: Share | None, thread: int = -1) -> Cell:
         if share is None:
             return Cell(State.UNDEFINED)
-        if self._coverage.is_full(share):
+        if self._coverage.is_full(share, thread):
             return Cell(State.FULL, share.threads)
         state = State.REPEATED if share.repeats else State.PARTIAL
         return Cell(state if share.threads else State.CONSTANT, share.threads)
@@ -115,7 +117,8 @@ class _Builder:
     def _cells(self, value: Value, active: Array) -> dict[Hashable, Cell]:
         cells: dict[Hashable, Cell] = dict.fromkeys(range(len(self._lanes)), Cell(State.INACTIVE))
         for lane in self._active(active):
-            cells[lane] = self._cell(self._share(value, self._lanes[lane], slice(None)))
+            thread = self._lanes[lane]
+            cells[lane] = self._cell(self._share(value, thread, slice(None)), thread)
         return cells
 
     def _show_operand(self, value: Value, active: Array) -> None:
@@ -141,6 +144,7 @@ class _Builder:
         )
 
     def _begin(self, event: LaneExchange | Access, row: Row) -> None:
+        row.op = row.op or event.op
         self.rows.append(row)
         self._last = event
         self._derived.clear()
@@ -208,17 +212,20 @@ class _Builder:
         op = step.op
         if self._derived.isdisjoint((*op.operands, *op.results)):
             return
-        if not self._derived.isdisjoint(op.operands):
+        if is_made := not self._derived.isdisjoint(op.operands):
             self._derive(op.results)
+        # A cast of an earlier value, even a late one, is no step back.
+        only_converts = is_made and len(op.operands) == 1 and not op.regions
         for result, value in zip(op.results, step.results, strict=True):
             if result not in self._derived or not isinstance(value, Value) or value.terms is None:
                 continue
             for lane in set(self._active(step.active)) - self._settled:
-                share = self._share(value, self._lanes[lane], slice(None))
-                if share and share.starts_anew and self.rows[-1].cells[lane].state is State.FULL:
+                thread, cells = self._lanes[lane], self.rows[-1].cells
+                share = self._share(value, thread, slice(None))
+                if share and _uses_result(cells[lane], share, thread):
                     self._settled.add(lane)
-                else:
-                    self.rows[-1].cells[lane] = self._cell(share)
+                elif not only_converts or (share and _holds_more(share, cells[lane])):
+                    cells[lane] = self._cell(share, thread)
 
     def _derive(self, values: Iterable[SSAValue]) -> None:
         pending = list(values)
@@ -230,6 +237,16 @@ class _Builder:
                 if user.has_trait(IsTerminator) and (parent := user.parent_op()):
                     pending += parent.results
                     pending += (argument for block in user.successors for argument in block.args)
+
+
+def _holds_more(share: Share, cell: Cell) -> bool:
+    return share.threads.bit_count() > cell.threads.bit_count()
+
+
+def _uses_result(cell: Cell, later: Share, thread: int) -> bool:
+    """Whether the thread has gone on to combine the result in `cell` with its own value."""
+    adds_own = later.threads ^ cell.threads == 1 << thread
+    return cell.state is State.FULL and (later.starts_anew or adds_own)
 
 
 def _at(array: Array, thread: int) -> Array:

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from html import escape
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Any
 
 from xdsl_gpu_reduce.drawing.rows import Cell, Row, RowKind, State
+from xdsl_gpu_reduce.errors import position
 from xdsl_gpu_reduce.simulator.machine.faults import name_all
 
-_MARGIN, _LABELS, _TOP = 16, 204, 66
+_MARGIN, _LABELS, _LINES, _TOP = 16, 204, 62, 66
 _CELL_HEIGHT, _GAP, _BARRIER_HEIGHT = 16, 40, 22
 
 # For each class: which property, its light colour and its dark one.
@@ -29,6 +31,7 @@ _COLOURS = (
     ("INACTIVE", "stroke", "#afb8c1", "#484f58"),
     ("tick", "stroke", "#ffffff", "#0d1117"),
     ("cross", "stroke", "#cf222e", "#ff9492"),
+    ("short", "fill", "#cf222e", "#ff9492"),
 )
 _STYLE = (
     "text{font-family:ui-monospace,'DejaVu Sans Mono',Menlo,Consolas,monospace}"
@@ -45,7 +48,10 @@ _Place = tuple[float, float]
 """The centre of a cell and its width."""
 
 
-def render(title: str, rows: Sequence[Row], lanes: int, fault: str) -> str:
+def render(
+    title: str, rows: Sequence[Row], lanes: int, short: Sequence[int], notes: Sequence[str]
+) -> str:
+    """The `short` lanes have a result that misses inputs. The `notes` go below the last row."""
     most = max((cell.threads.bit_count() for row in rows for cell in row.cells.values()), default=0)
     pitch = 22 if lanes <= 32 else 14 if most <= 100 else 18  # Room for the digits.
     left, span = _MARGIN + _LABELS, max(lanes * pitch, 640)
@@ -54,14 +60,17 @@ def render(title: str, rows: Sequence[Row], lanes: int, fault: str) -> str:
     parts.append(_text(left - 6, _TOP - 8, "lane", 10, "faint", "end"))
     for lane in range(0, lanes, 4 if lanes > 32 else 1):
         parts.append(_text(left + (lane + 0.5) * pitch, _TOP - 8, str(lane), 10, "faint", "middle"))
-    followed, focus = _follow(rows)
+    files, lines = _source_lines(rows)
+    parts.append(_text(right + _LINES, _TOP - 24, _fit(files, 60), 10, "faint", "end"))
+    followed, focus = _follow(rows, short)
     y, above, above_y = _TOP - _GAP, dict[Hashable, _Place](), 0
-    for row, marked in zip(rows, followed, strict=True):
+    for row, marked, line in zip(rows, followed, lines, strict=True):
         if not row.cells:
             y += _BARRIER_HEIGHT
             if row.kind is RowKind.BARRIER:
                 parts.append(f'<path class="barrier" d="M{left} {y}H{right}"/>')
             parts.append(_text(_MARGIN, y + 4, row.labels[0], 11, "ink", weight="bold"))
+            parts.append(_text(right + _LINES, y + 4, line, 10, "faint", "end"))
             continue
         y += _GAP if row.links or row.groups or not above else _GAP * 3 // 4
         places = _places(row, left, span, pitch)
@@ -70,14 +79,18 @@ def render(title: str, rows: Sequence[Row], lanes: int, fault: str) -> str:
         summary = _summary(row)
         parts.append(_text(_MARGIN, y + (5 if summary else 12), _fit(_label(row), 30), 11, "ink"))
         parts.append(_text(_MARGIN, y + 18, _fit(summary, 33), 10, "faint"))
+        parts.append(_text(right + _LINES, y + 12, line, 10, "faint", "end"))
         y += _CELL_HEIGHT
         above, above_y = places, y
-    for line in textwrap.wrap(fault, int(right - _MARGIN) // 7)[:8]:
+    parts += (_pointer(left + (lane + 0.5) * pitch, y + 4) for lane in short)
+    wrapped = [line for note in notes for line in textwrap.wrap(note, int(right - _MARGIN) // 7)]
+    for line in wrapped[:8]:
         y += 16 if y != above_y else 32
         parts.append(_text(_MARGIN, y, line, 11, "ink", weight="bold"))
     y += 28
-    parts += _legend({cell.state for row in rows for cell in row.cells.values()}, focus, y)
-    width, height = right + _MARGIN, y + _CELL_HEIGHT + _MARGIN
+    states = {cell.state for row in rows for cell in row.cells.values()}
+    parts += _legend(states, focus, bool(short), y)
+    width, height = right + _LINES + _MARGIN, y + _CELL_HEIGHT + _MARGIN
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" role="img">\n<title>{_plain(title)}</title>\n'
@@ -87,12 +100,32 @@ def render(title: str, rows: Sequence[Row], lanes: int, fault: str) -> str:
     )
 
 
-def _follow(rows: Sequence[Row]) -> tuple[list[set[tuple[Hashable, Hashable]]], Hashable]:
-    """The links that bring inputs to one lane: the first that ends up short, if any does."""
+def _source_lines(rows: Sequence[Row]) -> tuple[str, list[str]]:
+    """The names of the files that the rows come from, and each row's line."""
+    found = [position(row.op.location) if row.op else None for row in rows]
+    files = dict.fromkeys(PurePath(each.filename.data).name for each in found if each)
+    return ", ".join(files), [f"line {each.line.data}" if each else "" for each in found]
+
+
+def _focus(rows: Sequence[Row], short: Sequence[int]) -> Hashable:
+    """A lane that ends up wrong, if any does; else one whose result has the most inputs."""
+    if short:
+        return short[0]
     last = next((row for row in reversed(rows) if row.cells and row.kind is RowKind.LANES), None)
     cells = last.cells if last else {0: Cell(State.FULL)}
-    short = (k for k, cell in cells.items() if cell.state not in (State.FULL, State.INACTIVE))
-    focus = next(short, next((k for k, c in cells.items() if c.state is State.FULL), 0))
+
+    def interest(lane: Hashable) -> tuple[bool, bool, int]:
+        state = cells[lane].state
+        return state is State.FULL, state is not State.INACTIVE, cells[lane].threads.bit_count()
+
+    return max(cells, key=interest)
+
+
+def _follow(
+    rows: Sequence[Row], short: Sequence[int]
+) -> tuple[list[set[tuple[Hashable, Hashable]]], Hashable]:
+    """The links that bring inputs to one lane, and that lane."""
+    focus = _focus(rows, short)
     followed: list[set[tuple[Hashable, Hashable]]] = [set() for _ in rows]
     drawn = [i for i, row in enumerate(rows) if row.cells]
     wanted: set[Hashable] = {focus}
@@ -181,12 +214,20 @@ def _summary(row: Row) -> str:
     return f"full in {name_all('lane', full)}" if full else ""
 
 
-def _legend(states: set[State], focus: Hashable, y: float) -> Iterator[str]:
+def _pointer(x: float, y: float) -> str:
+    return f'<path class="short" d="M{x:.1f} {y}l5 8h-10z"/>'
+
+
+def _legend(states: set[State], focus: Hashable, any_short: bool, y: float) -> Iterator[str]:
     x = _MARGIN
     for state in (state for state in State if state in states):
         yield _cell(Cell(state), x + 8, 16, y, "n")
         yield _text(x + 22, y + 12, state.value, 10, "faint")
         x += 36 + 6 * len(state.value)
+    if any_short:
+        meaning = "its result misses inputs"
+        yield _pointer(x + 8, y + 4) + _text(x + 22, y + 12, meaning, 10, "faint")
+        x += 36 + 6 * len(meaning)
     yield f'<path class="path" d="M{x} {y + 8}h16"/>'
     yield _text(x + 22, y + 12, f"to lane {focus}", 10, "faint")
 

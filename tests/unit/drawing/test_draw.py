@@ -1,5 +1,6 @@
 """What the pictures show, read back from the SVG."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
@@ -22,8 +23,17 @@ def elements(picture, tag):
     return ElementTree.fromstring(picture.svg).findall(f"{{*}}{tag}")
 
 
+def texts(picture):
+    return [text.text for text in elements(picture, "text")]
+
+
 def labels(picture):
-    return [text.text for text in elements(picture, "text") if not text.text.isdecimal()]
+    return [text for text in texts(picture) if not re.fullmatch(r"(line )?\d+|.*\.mlir", text)]
+
+
+def pointers(picture):
+    """How many lanes are marked as missing inputs, without the legend's mark."""
+    return len([path for path in elements(picture, "path") if path.get("class") == "short"][:-1])
 
 
 def rows(picture):
@@ -50,6 +60,46 @@ def test_each_exchange_and_who_holds_the_result():
         "full in lanes 16-31 and 48-63",
     ]
     assert rows(picture) == [["PARTIAL"] * 64] * 5 + [(["REPEATED"] * 16 + ["FULL"] * 16) * 2]
+
+
+def test_each_row_names_its_source_line():
+    shown = texts(worked_example())
+    assert [text for text in shown if text.startswith("line ")] == [
+        f"line {number}" for number in (7, 9, 11, 13, 15)
+    ]
+    assert "cluster32-row-bcast.mlir" in shown
+
+
+def test_lanes_whose_results_miss_inputs_are_marked():
+    picture = worked_example()
+    assert pointers(picture) == 32
+    assert "the results of threads 32-47 miss the inputs of threads 48-63" in labels(picture)
+
+
+def test_a_scan_is_full_where_a_lane_has_its_own_prefix():
+    picture = draw(*(read(ROOT / f"docs/inputs/scan{n}.mlir") for n in ("", "-row-mask")))
+    assert [row.count("FULL") for row in rows(picture)] == [1, 2, 4, 8, 16, 32, 48]
+    assert pointers(picture) == 16
+    assert "the results of threads 32-47 miss the inputs of threads 0-31" in labels(picture)
+
+
+DOWNWARDS = SHUFFLES.replace("shuffle xor", "shuffle down")
+
+
+def test_partial_values_that_reach_no_result_are_not_marked():
+    first = "%first = arith.cmpi eq, %t, %c0 : index\n%r = arith.select %first, %sum, %x : i32"
+    source, lowered = (kernel(re.sub(r"%r\b", "%sum", b) + "\n" + first) for b in (SUM, DOWNWARDS))
+    assert pointers(draw(parse(source), parse(lowered), block=32)) == 0
+    assert pointers(draw(parse(kernel(SUM)), parse(kernel(DOWNWARDS)), block=32)) == 31
+
+
+def test_inputs_that_are_lost_on_the_way_to_a_later_reduction():
+    second = "\n%v = arith.muli %sum, %x : i32\n" + SUM.replace("%x", "%v")
+    # `%v` keeps its line, as it does in a pass, and so is found again.
+    shuffles = DOWNWARDS.replace("\n", " ")
+    firsts = f"{SUM} // {shuffles}", shuffles
+    source, lowered = (kernel(re.sub(r"%r\b", "%sum", first) + second) for first in firsts)
+    assert pointers(draw(parse(source), parse(lowered), block=32)) == 31
 
 
 def test_the_picture_in_the_docs_is_current():
