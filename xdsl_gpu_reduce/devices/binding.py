@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from xdsl.dialects.builtin import MemRefType, VectorType
 from xdsl.ir import Operation, SSAValue
+from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.devices.interface import Argument, Descriptor, Device, Pointer
 from xdsl_gpu_reduce.errors import Refusal
@@ -34,7 +35,7 @@ _FLOAT_FORMATS = {"f32": "<f", "f64": "<d"}
 class _Parameter:
     def __init__(self, kernel: Operation, position: int, value: SSAValue) -> None:
         self.kernel, self.position, self.type = kernel, position, value.type
-        item = value.type.element_type if isinstance(value.type, MemRefType) else value.type
+        item = value.type.element_type if isa(value.type, MemRefType) else value.type
         self.element, self.length = element_of(item), length_of(item)
         self.item_size = item_size(self.element, self.length)
         self.is_vector = isinstance(item, VectorType)

@@ -11,16 +11,19 @@ from xdsl.ir import Operation
 
 from xdsl_gpu_reduce.devices.binding import Signature
 from xdsl_gpu_reduce.devices.interface import Device, LoadedKernel
+from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.printing import to_text
 from xdsl_gpu_reduce.lowering.program import Options
 from xdsl_gpu_reduce.simulator import Sizes, as_shape
+from xdsl_gpu_reduce.simulator.execution.decoder import refusing
 from xdsl_gpu_reduce.simulator.execution.kernels import known_shape
 from xdsl_gpu_reduce.simulator.execution.signatures import parameters
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Session
-from xdsl_gpu_reduce.simulator.memory.buffers import MemRef
-from xdsl_gpu_reduce.simulator.values.attributes import keyword
+from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space
+from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.values.attributes import keyword, number
 from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
 from xdsl_gpu_reduce.toolchain.outlining import isolate
 
@@ -39,10 +42,29 @@ def _load(device: Device, source: _Source, block: Shape, options: Options) -> Lo
     return device.load(source.module, source.entry, block, options)
 
 
+def _refuse_what_would_differ(kernel: Operation, isolated: gpu.ModuleOp) -> None:
+    if isinstance(kernel, gpu.LaunchOp) and kernel.cluster_size:
+        raise Refusal("has clusters of blocks, which the launcher does not support", kernel)
+    # Each kernel is compiled alone, so neither the host nor another kernel would see its stores.
+    for op in isolated.body.ops:
+        if op.name == "memref.global":
+            type = op.get_attr_or_prop("type")
+            assert type is not None
+            with refusing(op):
+                is_local = Layout(type).space in (Space.WORKGROUP, Space.PRIVATE)
+        else:
+            is_local = op.name != "llvm.mlir.global" or number(op, "addr_space") == 3
+        if not is_local and op.get_attr_or_prop("constant") is None:
+            raise Refusal(
+                "is a variable that a kernel on a device uses; pass it as an argument", op
+            )
+
+
 class DeviceKernel:
     def __init__(self, device: Device, options: Options, op: Operation) -> None:
         self._device, self._options, self._op = device, options, op
         isolated = isolate(op)
+        _refuse_what_would_differ(op, isolated)
         function, module = next(iter(isolated.body.ops)), ModuleOp([isolated])
         self._source = _Source(
             to_text(module, generic=True, positions=True), keyword(function, "sym_name"), module

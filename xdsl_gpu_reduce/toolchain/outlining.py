@@ -7,15 +7,26 @@ they are in order of definition, as the simulator takes them.
 from collections.abc import Iterable
 
 from xdsl.dialects.builtin import DenseArrayBase, ModuleOp, StringAttr, SymbolRefAttr, i32
+from xdsl.dialects.gpu import DimensionAttr, DimensionEnum
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import SymbolTable
 
 from xdsl_gpu_reduce.dialects import gpu
-from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.captures import captures, is_constant
 from xdsl_gpu_reduce.ir.ops import constant_int
 from xdsl_gpu_reduce.ir.structure import function_of
+from xdsl_gpu_reduce.overlay.unknown import unknown_op
+
+_POSITIONS = (
+    gpu.BlockIdOp,
+    gpu.ThreadIdOp,
+    gpu.GridDimOp,
+    gpu.BlockDimOp,
+    unknown_op("gpu.cluster_id"),
+    unknown_op("gpu.cluster_dim"),
+)
+"""What gives each three arguments of a launch's body."""
 
 
 def keep_device_code(module: ModuleOp) -> None:
@@ -66,8 +77,6 @@ def _needed_symbols(kernel: Operation) -> Iterable[Operation]:
 
 
 def _outline(launch: gpu.LaunchOp, keeps_grid: bool) -> gpu.FuncOp:
-    if launch.cluster_size:
-        raise Refusal("has clusters; outline it first with MLIR's gpu-kernel-outlining", launch)
     captured = captures(launch)
     parameters = [value for value in captured if not is_constant(value)]
     arguments = [*parameters, *launch.workgroup_attributions, *launch.private_attributions]
@@ -76,15 +85,11 @@ def _outline(launch: gpu.LaunchOp, keeps_grid: bool) -> gpu.FuncOp:
     for value in filter(is_constant, captured):
         assert isinstance(value.owner, Operation)
         entry.add_op(value.owner.clone(mapping))
-    for kind, values in (
-        (gpu.BlockIdOp, launch.block_ids),
-        (gpu.ThreadIdOp, launch.thread_ids),
-        (gpu.GridDimOp, launch.grid_dims),
-        (gpu.BlockDimOp, launch.block_dims),
-    ):
-        for axis, value in zip("xyz", values, strict=True):
-            entry.add_op(read := kind(axis))
-            mapping[value] = read.result
+    for position, value in enumerate(launch.entry.args[: launch.num_leading_arguments]):
+        axis = DimensionAttr(DimensionEnum("xyz"[position % 3]))
+        kind = _POSITIONS[position // 3]
+        entry.add_op(read := kind.create(result_types=[value.type], properties={"dimension": axis}))
+        mapping[value] = read.results[0]
 
     body = Region()
     copies: dict[SSAValue, SSAValue] = {}

@@ -73,7 +73,8 @@ def _settings(target: GpuTargetAttr, chip: Chip, module: Operation) -> Settings:
     if "triple" in given:
         only = TRIPLES[chip.vendor]
         raise Refusal(f"targets the triple {given['triple']}; only {only} is supported", module)
-    flags = value.data if isinstance(value := given.get("flags"), DictionaryAttr) else {}
+    value = given.get("flags")
+    flags = (value if isinstance(value, DictionaryAttr) else DictionaryAttr({})).data
     if unknown := sorted(flags.keys() - _FLAGS[chip.vendor]):
         known = ", ".join(sorted(_FLAGS[chip.vendor]))
         raise Refusal(f"has the unknown target flag '{unknown[0]}'; the flags are {known}", module)

@@ -18,6 +18,7 @@ from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.targets import find_chip, resolve_target
 from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP, Chip, Vendor
 from xdsl_gpu_reduce.toolchain.assembly import assemble, to_assembly
+from xdsl_gpu_reduce.toolchain.expansions import expand
 from xdsl_gpu_reduce.toolchain.llvm_ir import to_llvm_ir
 from xdsl_gpu_reduce.toolchain.outlining import keep_device_code
 from xdsl_gpu_reduce.toolchain.processors import (
@@ -105,6 +106,7 @@ def prepare(
     settings = common_settings(module.ops, find_chip(chip))
     if block:
         _fix_block_shape(module, block)
+    expand(module, resolve_target(None, chip, subgroup_size))
     lower(module, chip, subgroup_size, assume_full_subgroups)
     keep_device_code(module)
     _check_parameters(module, find_chip(chip), bare_pointers)

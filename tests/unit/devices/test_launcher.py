@@ -93,7 +93,9 @@ def test_odd_widths_come_back_as_from_the_simulator(gpu):
     assert result.tolist() == [-10] * 4
 
 
-def test_a_launch_takes_its_captures_in_order_of_definition(gpu):
+@pytest.mark.parametrize("chip", ["sm_86", "gfx1100"])
+def test_a_launch_takes_its_captures_in_order_of_definition(chip, monkeypatch):
+    device = FakeCupy(chip).install(monkeypatch).device
     module = parse("""
       memref.global "private" constant @table : memref<2xi32> = dense<[5, 7]>
       func.func @scaled(%x: i32, %by: i32) -> i32 {
@@ -116,7 +118,7 @@ def test_a_launch_takes_its_captures_in_order_of_definition(gpu):
         }
         return
       }""")
-    launch(module, None, [out := np.zeros(2, np.int32), -2, 3], block=40, grid=2, device="cuda")
+    launch(module, None, [out := np.zeros(2, np.int32), -2, 3], block=40, grid=2, device=device)
     assert out.tolist() == [-800, -800]
 
 
@@ -193,6 +195,19 @@ def test_refuses_before_anything_runs(softmax, gpu, first, sizes, message):
     with pytest.raises(Refusal, match=message):
         softmax(first, np.zeros_like(ROWS), **sizes)
     assert not gpu.uploads
+
+
+def test_a_global_variable_is_refused(gpu):
+    module = parse("""gpu.module @m {
+      memref.global "private" @count : memref<i32> = dense<0>
+      gpu.func @k(%n: i32) kernel {
+        %count = memref.get_global @count : memref<i32>
+        memref.store %n, %count[] : memref<i32>
+        gpu.return
+      }
+    }""")
+    with pytest.raises(Refusal, match=r":2:7: .*pass it as an argument"):
+        launch(module, None, [1], block=1, device="cuda")
 
 
 def test_a_block_that_contradicts_the_kernel_is_a_fault(softmax):

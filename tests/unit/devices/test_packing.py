@@ -1,6 +1,5 @@
 """The packed arguments are what compiled kernels expect."""
 
-import ctypes
 import re
 import shutil
 import struct
@@ -9,12 +8,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support.fake_cupy import DeviceArray, FakeCupy, hsaco_parameter_sizes
-from xdsl_gpu_reduce import compile_binary, compile_module, parse
-from xdsl_gpu_reduce.devices.binding import Signature
-from xdsl_gpu_reduce.devices.cuda_rocm import CupyDevice, pack
-from xdsl_gpu_reduce.simulator.execution.signatures import find_kernel, parameters
-from xdsl_gpu_reduce.toolchain import run_tool
+from support.fake_cupy import hsaco_parameter_sizes
+from support.on_host import packed, run_on_host
+from xdsl_gpu_reduce import compile_binary, parse
 
 pytestmark = pytest.mark.needs_mlir
 
@@ -43,13 +39,6 @@ def kernel(types, body=""):
     return parse(f"gpu.module @m {{ gpu.func @k({arguments}) kernel {{\n{body}\ngpu.return }} }}")
 
 
-def packed(module, args):
-    op = find_kernel(module, None)
-    args = [DeviceArray(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-    arguments, _ = Signature(op, parameters(op)).from_caller(CupyDevice(FakeCupy(), 0), args)
-    return pack(arguments, {})
-
-
 def cubin_parameter_sizes(image):
     """From the records EIATTR_KPARAM_INFO: an index, the position, the offset, and the size."""
     records = re.findall(rb"\x04\x17\x0c\x00\0\0\0\0(.{8})", image, re.S)
@@ -68,8 +57,7 @@ def test_sizes_match_the_binarys(chip):
     assert len(sizes) == len(given) - len(MEMREFS) + 3 + 7 + 9
 
 
-def test_values_reach_the_compiled_code(tmp_path):
-    """A kernel that asks for no thread's id can be compiled for the host, and called."""
+def test_values_reach_the_compiled_code():
     strided = "memref<?x?xi64, strided<[?, ?], offset: ?>>"
     shifted = "memref<4xi64, strided<[1], offset: 3>>"
     module = kernel(
@@ -85,15 +73,8 @@ def test_values_reach_the_compiled_code(tmp_path):
         """
         + "\n".join(f"memref.store %r{n}, %a2[%c{n}] : {shifted}" for n in range(4)),
     )
-    ir = compile_module(module, "sm_90", emit_llvm=True).replace("ptx_kernel", "")
-    ir = re.sub("^target .*", "", ir, flags=re.M)
-    run_tool("llc", "-filetype=obj", "-o", str(tmp_path / "k.o"), stdin=ir)
-    run_tool("ld.lld", "-shared", str(tmp_path / "k.o"), "-o", str(tmp_path / "k.so"))
-
     given, result = np.arange(100).reshape(10, 10).T[1::4, 2::2], np.zeros(6, np.int64)
-    values = packed(module, [given, -7, result[1:5]])
-    words = [ctypes.c_int64(int.from_bytes(value.tobytes(), "little")) for value in values]
-    ctypes.CDLL(tmp_path / "k.so").k(*words)
+    run_on_host(module, [given, -7, result[1:5]])
     assert result.tolist() == [0, 3, 4, given[1, 2], -7, 0]
 
 
