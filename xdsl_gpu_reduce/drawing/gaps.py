@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 
 from xdsl_gpu_reduce.bits import bits_of, log2
 from xdsl_gpu_reduce.checking.harness import Outcome
@@ -45,7 +43,8 @@ def find_gaps(source: Outcome, lowered: Outcome) -> list[Gap]:
     """For each term, a bit for each input in it."""
     owners: list[int] = []
     for term in terms.below(term for _, *pair in results for term in pair):
-        inputs[term] = reduce(or_, (inputs[child] for child in terms.children(term)), 0)
+        for child in terms.children(term):
+            inputs[term] |= inputs[child]
         if term in readers:
             inputs[term] |= 1 << len(owners)
             owners.append(readers[term])

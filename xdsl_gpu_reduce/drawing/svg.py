@@ -112,7 +112,7 @@ def _focus(rows: Sequence[Row], short: Sequence[int]) -> Hashable:
     if short:
         return short[0]
     last = next((row for row in reversed(rows) if row.cells and row.kind is RowKind.LANES), None)
-    cells = last.cells if last else {0: Cell(State.FULL)}
+    cells: dict[Hashable, Cell] = last.cells if last else {0: Cell(State.FULL)}
 
     def interest(lane: Hashable) -> tuple[bool, bool, int]:
         state = cells[lane].state
