@@ -2,32 +2,32 @@
 
     python -m benchmarks.compile_time [--part versus scaling start-up] [--docs]
 
-Every figure is the best of several runs of a fresh process, in CPU time with its children's.
+Every figure is the best of several runs of fresh processes, in CPU time.
 """
 
 import argparse
 import os
 import platform
+import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.contenders.mlir import ALL_REDUCE, CLEAN_UP
+from benchmarks.contenders import mlir, mlir_source
+from benchmarks.contenders.common import Variant
 from benchmarks.markdown import table, update
-from benchmarks.shape import Shape
-from benchmarks.suites import ROOT, SUITES
+from benchmarks.suites import ROOT, select
+from benchmarks.workload import Workload
 from xdsl_gpu_reduce.cli.common import positive
+from xdsl_gpu_reduce.toolchain import find_tool, to_assembly, to_llvm_ir
 
-_BIN = Path(sys.executable).parent
+Command = list[str | Path]
+
+_CHIPS = ("sm_90", "gfx942")
 _START_UP_FACTOR = 10
-_THROUGH_MLIR = """
-import sys
-from xdsl_gpu_reduce.toolchain import run_tool, to_assembly, to_llvm_ir
-file, chip, *passes = sys.argv[1:]
-print(to_assembly(to_llvm_ir(run_tool("mlir-opt", file, *passes), chip), chip))
-"""
 # xdsl-opt finds plugins through their entry points. The first argument names one to hide.
 _XDSL_OPT = """
 import importlib.metadata as metadata, sys
@@ -45,7 +45,7 @@ class Usage:
     """The peak of the largest process."""
 
 
-def usage(command: list[str | Path]) -> Usage:
+def usage(command: Command) -> Usage:
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     _, status, used = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
@@ -54,50 +54,107 @@ def usage(command: list[str | Path]) -> Usage:
     return Usage(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 
 
-def best(commands: list[list[str | Path]], runs: int) -> list[Usage]:
+def best(commands: list[Command], runs: int) -> list[Usage]:
     """The commands take turns, so that a change in the machine's load touches all alike."""
     rounds = [[usage(command) for command in commands] for _ in range(runs)]
     return [min(column) for column in zip(*rounds, strict=True)]
 
 
+@dataclass(frozen=True, order=True)
+class Route:
+    """The seconds from a file of kernels to their assembly."""
+
+    total: float
+    lowering: float
+
+
+def route(lowering: Command, chip: str) -> Route:
+    """Counts only child processes, so that neither side pays for the Python that drives them."""
+
+    def children() -> float:
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return used.ru_utime + used.ru_stime
+
+    start = children()
+    lowered = subprocess.check_output(lowering, text=True)
+    middle = children()
+    to_assembly(to_llvm_ir(lowered, chip), chip)
+    return Route(children() - start, middle - start)
+
+
 def many_kernels(count: int) -> str:
-    """The core workloads of `all_reduce`, in turn."""
-    workloads = [w for w in SUITES["core"].workloads if w.shape.scope == "all"]
-    bodies = [w.shape.mlir().partition("\n")[2].removesuffix("}\n") for w in workloads]
+    """The `all_reduce` kernels of benchmarks/workloads, in turn."""
+    texts = (file.read_text() for file in sorted(ROOT.glob("benchmarks/workloads/*.mlir")))
+    bodies = [
+        text[text.index("  gpu.func") : text.rindex("}")]
+        for text in texts
+        if "gpu.all_reduce" in text
+    ]
     kernels = (bodies[i % len(bodies)].replace("@kernel", f"@kernel{i}") for i in range(count))
     return f"gpu.module @kernels {{\n{''.join(kernels)}}}\n"
 
 
+def many_of(workloads: list[Workload]) -> Callable[[int], str]:
+    def source(count: int) -> str:
+        chosen = (Variant(workloads[i % len(workloads)], "ours") for i in range(count))
+        return mlir_source.module({f"kernel{i}": variant for i, variant in enumerate(chosen)})
+
+    return source
+
+
 def many_reductions(count: int, chained: bool) -> str:
-    """One kernel. Independent results are added up, so that it has one output in both cases."""
-    if chained:
-        return Shape("all", ("add",) * count, "f32", chained=True).mlir()
-    head, _, tail = Shape("all", ("add",), "f32").mlir().partition("    %r0 = ")
-    lines = [head.rstrip(), "%v0 = arith.mulf %x, %x : f32", "%s0 = arith.addf %x, %x : f32"]
+    """One kernel. Each operand is made from the result before it, or from the operand before it."""
+    lines = []
     for i in range(1, count + 1):
-        lines.append(f"%v{i} = arith.mulf %v{i - 1}, %x : f32")
-        lines.append(f"%p{i} = gpu.all_reduce add %v{i} uniform {{}} : (f32) -> f32")
-    lines += [f"%s{i} = arith.addf %s{i - 1}, %p{i} : f32" for i in range(1, count + 1)]
-    return "\n".join([*lines, tail.partition("\n")[2].replace("%r0", f"%s{count}")])
+        lines.append(f"%x{i} = arith.mulf %{'r' if chained else 'x'}{i - 1}, %x0 : f32")
+        lines.append(f"%r{i} = gpu.all_reduce add %x{i} uniform {{}} : (f32) -> f32")
+    lines += [f"%s{i} = arith.addf %s{i - 1}, %r{i} : f32" for i in range(1, count + 1)]
+    body = "\n".join(lines)
+    return f"""gpu.module @kernels {{
+gpu.func @kernel(%data: memref<256xf32>) kernel
+    attributes {{known_block_size = array<i32: 256, 1, 1>}} {{
+%thread = gpu.thread_id x
+%x0 = memref.load %data[%thread] : memref<256xf32>
+%r0 = arith.addf %x0, %x0 : f32
+%s0 = arith.mulf %x0, %x0 : f32
+{body}
+memref.store %s{count}, %data[%thread] : memref<256xf32>
+gpu.return
+}}
+}}"""
 
 
-def versus(folder: Path, runs: int, kernels: int = 200) -> str:
-    (file := folder / "kernels.mlir").write_text(many_kernels(kernels))
+def _ours(file: Path, chip: str, passes: tuple[str, ...] = ("all-reduce",)) -> Command:
+    pipeline = ",".join(f"lower-gpu-{name}{{chip={chip}}}" for name in passes)
+    return [Path(sys.executable).with_name("xdsl-opt"), file, "-p", pipeline]
+
+
+def versus(folder: Path, runs: int, sizes: tuple[int, int] = (200, 2000)) -> str:
+    """MLIR gets its clean-up passes if they save time on the small file. The large runs once."""
+    few, many = (folder / f"{count}.mlir" for count in sizes)
+    for file, count in zip((few, many), sizes, strict=True):
+        file.write_text(many_kernels(count))
     rows = []
-    for chip in SUITES["core"].chips:
-        upstream = [sys.executable, "-c", _THROUGH_MLIR, file, chip, *ALL_REDUCE.split()]
-        commands = [
-            [_BIN / "xdsl-gpu", "compile", file, "--chip", chip],
-            upstream,
-            [*upstream, *CLEAN_UP.split()],
-        ]
-        rows.append([chip, *(f"{used.seconds:.2f} s" for used in best(commands, runs))])
-    return table([f"{kernels} kernels to assembly", "Ours", "MLIR", "MLIR with clean-up"], rows)
+    for chip in _CHIPS:
+        plain = [find_tool("mlir-opt"), *mlir.ALL_REDUCE]
+        upstream = [plain, [*plain, *mlir.CLEAN_UP]]
+        commands = [_ours(few, chip), *([*command, few] for command in upstream)]
+        rounds = [[route(command, chip) for command in commands] for _ in range(runs)]
+        ours, *theirs = (min(column) for column in zip(*rounds, strict=True))
+        faster = upstream[theirs.index(min(theirs))]
+        large = route(_ours(many, chip), chip), route([*faster, many], chip)
+        for count, (us, them) in zip(sizes, [(ours, min(theirs)), large], strict=True):
+            times = (f"{each.total:.2f} s ({each.lowering:.2f})" for each in (us, them))
+            growth = f"{us.total / ours.total:.1f}x" if count == sizes[1] else ""
+            rows.append([chip, f"{count:,}", *times, f"{them.total / us.total:.2f}x", growth])
+    return table(["Chip", "Kernels", "Ours", "MLIR", "MLIR / ours", "Our growth"], rows)
 
 
 def scaling(folder: Path, runs: int, sizes: tuple[int, int] = (100, 1000)) -> str:
+    """The large input runs once."""
     inputs = {
-        "Kernels": many_kernels,
+        "Kernels with a tuple": many_of(select(["tuple"])),
+        "Kernels with a scan": many_of(select(["scan"])),
         "Dependent reductions in one kernel": lambda count: many_reductions(count, True),
         "Independent reductions in one kernel": lambda count: many_reductions(count, False),
     }
@@ -106,8 +163,8 @@ def scaling(folder: Path, runs: int, sizes: tuple[int, int] = (100, 1000)) -> st
         commands = []
         for count in (1, *sizes):
             (file := folder / f"{count}.mlir").write_text(make(count))
-            commands.append([_BIN / "xdsl-opt", file, "-p", "lower-gpu-all-reduce{chip=gfx942}"])
-        one, small, large = best(commands, runs)
+            commands.append(_ours(file, "gfx942", ("all-reduce", "subgroup-reduce")))
+        (one, small), large = best(commands[:2], runs), usage(commands[2])
         growth = (large.seconds - one.seconds) / (small.seconds - one.seconds)
         figures = (f"{u.seconds:.2f} s, {u.mebibytes:.0f} MiB" for u in (one, small, large))
         rows.append([title, *figures, f"{growth:.1f}x"])
@@ -134,7 +191,7 @@ def main() -> None:
     sections = {
         "machine": f"Measured on {platform.machine()} with {os.cpu_count()} cores, "
         f"Python {platform.python_version()}; the best of {args.runs} runs, "
-        f"and of {_START_UP_FACTOR * args.runs} for start-up.\n"
+        f"of {_START_UP_FACTOR * args.runs} for start-up, and one run of the largest inputs.\n"
     }
     with tempfile.TemporaryDirectory() as folder:
         for name in args.part:

@@ -1,135 +1,147 @@
-"""Checks values and times the core workloads on an NVIDIA GPU, sm_75 or later, beside the peers.
+"""Checks values and measures cycles on a GPU, under each `tune` and beside the peers.
 
-    python -m benchmarks.hardware
-
-Needs only NumPy and CuPy: `benchmarks.prebuild` has made the PTX and the right results. Each kernel
-repeats its reductions in a loop, and each trip depends on the one before. Two trip counts are timed
-and subtracted, which cancels the launch. The exit status is 1 if one of our values is wrong.
+Each kernel repeats its collective in a loop, in which a round waits for the one before it. Two
+trip counts are timed and subtracted, which cancels the launch. Ratios are the peer's cycles
+divided by ours: throughput / latency / their product. The exit status is 1 if one of our kernels
+does not compile or gives a wrong value.
 """
 
-import json
-import lzma
+import argparse
+import functools
 import sys
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
+from tqdm import tqdm
 
-from benchmarks.markdown import TITLES, table
+from benchmarks import reference, report
+from benchmarks.cells import Cell
+from benchmarks.contenders import PEERS, ours
+from benchmarks.contenders.common import (
+    ROUNDS_PER_TRIP,
+    Contender,
+    Kernel,
+    MissingTool,
+    Variant,
+    lanes_of,
+)
+from benchmarks.scoring import Cost, Scores
+from benchmarks.suites import select
+from benchmarks.workload import Workload
+from xdsl_gpu_reduce.devices.cuda_rocm import CupyDevice, open_gpu
+from xdsl_gpu_reduce.devices.interface import Pointer
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.toolchain import assemble
 
-BUNDLE = Path(__file__).with_name("prebuilt.json.xz")
-CHECKED_TRIPS = (1, 2)
-"""The second trip reuses workgroup memory."""
-_TIMED_TRIPS = (200, 2200)
-_REPEATS = 7
+CHECKED_TRIPS = 2
+"""The second trip reuses shared memory."""
+_TIMED_TRIPS = (100, 1100)
+_REPEATS = 5
 _BLOCKS_PER_MULTIPROCESSOR = 32
 
-
-@dataclass(frozen=True)
-class Result:
-    is_right: bool
-    latency: float
-    """Nanoseconds for one trip of a single block."""
-    throughput: float
-    """Values reduced each nanosecond by the whole GPU."""
+_assembled = functools.lru_cache(maxsize=1)(assemble)
 
 
-class Kernel:
-    """One prebuilt kernel, on the GPU with its arguments."""
+class _Loaded:
+    """One repeated kernel on the GPU."""
 
-    def __init__(self, cupy, built: dict, workload: dict) -> None:
-        self.cupy, self.shared, self.workload = cupy, built["shared"], workload
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "kernel.ptx")).write_text(built["ptx"])
-            self.module = cupy.RawModule(path=str(path))
-            self.function = self.module.get_function(built["entry"])
-        self.given = np.array(workload["input"], workload["dtype"])
-        # An output that the kernel fails to write keeps a copy of the input, which is wrong.
-        self.arrays = [cupy.asarray(self.given) for _ in range(1 + len(workload["right"][0]))]
-        # After the trip count, Triton has pointers to scratch memory that these kernels never use.
-        signature = built["ptx"].partition(f".entry {built['entry']}(")[2].partition(")")[0]
-        declared = signature.count(".param")
-        self.unused = [np.uint64(0)] * (declared - len(self.arrays) - 1)
+    def __init__(self, device: CupyDevice, workload: Workload, kernel: Kernel) -> None:
+        self.device, self.workload, self.kernel = device, workload, kernel
+        self.function = device.load_binary(_assembled(kernel.assembly, device.chip), kernel.entry)
+        self.buffers = []
 
-    def is_right(self) -> bool:
-        verdicts = []
-        for trips, right in zip(CHECKED_TRIPS, self.workload["right"], strict=True):
-            self._launch(1, trips)
-            got = [array.get()[: self.workload["block"]] for array in self.arrays[1:]]
-            # The first trip is exact. The second's sums are large enough to round.
-            is_exact = trips == 1 or self.given.dtype.kind == "i"
-            error = 0 if is_exact else 16 * np.finfo(self.given.dtype).eps * np.abs(right).max()
-            verdicts.append(np.allclose(np.float64(got), right, rtol=0, atol=error))
-        return all(verdicts)
+    def check(self) -> None:
+        for number in reversed(range(reference.TRIALS)):  # The first stays, to be timed.
+            trial = reference.trial(self.workload, number, lanes_of(self.device.chip))
+            self.buffers = [self.device.cupy.asarray(each.view(np.uint8)) for each in trial.before]
+            self._launch(1, CHECKED_TRIPS)
+            got = [np.empty_like(each) for each in trial.before]
+            for buffer, host in zip(self.buffers, got, strict=True):
+                buffer.get(out=host.view(np.uint8))
+            if mismatch := trial.mismatch(got):
+                raise Refusal(mismatch)
 
-    def nanoseconds_per_trip(self, blocks: int) -> float:
+    def milliseconds_per_round(self, blocks: int) -> float:
         few, many = (min(self._time(blocks, n) for _ in range(_REPEATS)) for n in _TIMED_TRIPS)
-        return 1e6 * (many - few) / (_TIMED_TRIPS[1] - _TIMED_TRIPS[0])
+        return (many - few) / (_TIMED_TRIPS[1] - _TIMED_TRIPS[0]) / ROUNDS_PER_TRIP
 
     def _time(self, blocks: int, trips: int) -> float:
-        start, end = self.cupy.cuda.Event(), self.cupy.cuda.Event()
+        cuda = self.device.cupy.cuda
+        start, end = cuda.Event(), cuda.Event()
         self._launch(blocks, trips)  # Keeps the GPU busy while the next three are queued.
         start.record()
         self._launch(blocks, trips)
         end.record()
         end.synchronize()
-        return self.cupy.cuda.get_elapsed_time(start, end)
+        return cuda.get_elapsed_time(start, end)
 
     def _launch(self, blocks: int, trips: int) -> None:
-        arguments = (*self.arrays, np.int32(trips), *self.unused)
-        self.function((blocks,), (self.workload["block"],), arguments, shared_mem=self.shared)
+        pointers = [Pointer(buffer.data.ptr) for buffer in self.buffers]
+        scalars = [np.int64(n).tobytes() for n in (trips, 0, *[0] * self.kernel.unused_pointers)]
+        grid, block = (blocks, 1, 1), (self.workload.block, 1, 1)
+        shared_bytes = self.kernel.dynamic_shared_bytes
+        self.device.enqueue(self.function, [*pointers, *scalars], grid, block, shared_bytes)
 
 
-def measure(cupy, bundle: dict, chip: str) -> dict[str, dict[str, Result]]:
-    """For each workload and contender, the variant with the lowest latency, right ones first."""
-    blocks = _BLOCKS_PER_MULTIPROCESSOR * cupy.cuda.Device().attributes["MultiProcessorCount"]
-    results: dict[str, dict[str, Result]] = {}
-    for built in bundle["kernels"][chip]:
-        workload = bundle["workloads"][built["workload"]]
-        kernel = Kernel(cupy, built, workload)
-        values = blocks * np.size(workload["right"][0])
-        result = Result(
-            kernel.is_right(),
-            kernel.nanoseconds_per_trip(1),
-            values / kernel.nanoseconds_per_trip(blocks),
-        )
-        row = results.setdefault(built["workload"], {})
-        rivals = (row.get(built["contender"], result), result)
-        row[built["contender"]] = min(rivals, key=lambda r: (not r.is_right, r.latency))
-    return results
+def _cost(device: CupyDevice, variant: Variant, kernel: Kernel | Refusal) -> Cost:
+    """In cycles of the GPU's nominal clock, so that it can be held against the model's."""
+    if isinstance(kernel, Refusal):
+        raise kernel
+    loaded = _Loaded(device, variant.workload, kernel)
+    loaded.check()
+    attributes = device.cupy.cuda.Device().attributes
+    kilohertz, multiprocessors = attributes["ClockRate"], attributes["MultiProcessorCount"]
+    alone = loaded.milliseconds_per_round(1)
+    crowded = loaded.milliseconds_per_round(_BLOCKS_PER_MULTIPROCESSOR * multiprocessors)
+    throughput = kilohertz * crowded / _BLOCKS_PER_MULTIPROCESSOR
+    return Cost(variant.name, variant.form, throughput, round(kilohertz * alone), busiest="")
 
 
-def main(bundle_path: Path = BUNDLE) -> int:
+def _score(
+    device: CupyDevice, contender: Contender, scores: dict[Workload, Scores]
+) -> dict[str, str]:
+    """Adds the contender's variants to the scores of each workload, and returns its versions."""
+    versions = contender.versions(device.chip)
+    variants = [v for workload in scores for v in contender.variants(workload, device.chip)]
+    built = contender.build(variants, device.chip, repeated=True)
+    for variant, kernel in tqdm(built.items(), leave=False, disable=None):
+        try:
+            scores[variant.workload].costs.append(_cost(device, variant, kernel))
+        except Refusal as error:
+            scores[variant.workload].leave_out(variant, error)
+    return versions
+
+
+def measure(device: CupyDevice, workloads: list[Workload]) -> tuple[list[Cell], dict[str, str]]:
+    """The cells, and the versions of the tools. A peer that is not installed is skipped."""
+    our_scores, peer_scores = ({workload: Scores() for workload in workloads} for _ in range(2))
+    versions = _score(device, ours, our_scores)
+    for peer in PEERS:
+        try:
+            versions |= _score(device, peer, peer_scores)
+        except MissingTool as error:
+            print(f"warning: a peer is left out: {error}", file=sys.stderr)
+    return [Cell(w, device.chip, our_scores[w], peer_scores[w]) for w in workloads], versions
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.hardware", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="as for benchmarks.cycles")
+    parser.add_argument("--device", choices=("cuda", "rocm"), default="cuda")
+    args = parser.parse_intermixed_args(argv)
     try:
-        import cupy
-
-        capability = int(cupy.cuda.Device().compute_capability)
-    except (ImportError, RuntimeError) as error:
-        print(f"error: this needs an NVIDIA GPU and CuPy: {error}", file=sys.stderr)
+        # In the loop every thread uses the result, which `first_` is there to avoid.
+        if not (workloads := [w for w in select(args.names) if not w.only_first_stores]):
+            raise Refusal("the first_ workloads cannot be repeated in a loop")
+        device = open_gpu(args.device)
+        cells, versions = measure(device, workloads)
+    except Refusal as error:
+        print(f"error: {error}", file=sys.stderr)
         return 2
-    bundle = json.loads(lzma.decompress(bundle_path.read_bytes()))
-    chips = [chip for chip in bundle["kernels"] if int(chip[3:]) <= capability]
-    if not chips:
-        print(f"error: no prebuilt PTX is old enough for sm_{capability}", file=sys.stderr)
-        return 2
-    chip = max(chips, key=lambda name: int(name[3:]))
-    results = measure(cupy, bundle, chip)
-    name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
-    print(f"{name}, sm_{capability}, running PTX for {chip} from {', '.join(bundle['tools'])}")
-    for figure, title in (("latency", "ns per trip"), ("throughput", "values per ns")):
-        rows = (
-            [workload, *(_entry(row.get(contender), figure) for contender in TITLES)]
-            for workload, row in results.items()
-        )
-        print(f"\n{table([f'{figure.capitalize()}, {title}', *TITLES.values()], rows)}", end="")
-    return int(any(not row["ours"].is_right for row in results.values()))
-
-
-def _entry(result: Result | None, figure: str) -> str:
-    if result is None:
-        return "-"
-    return f"{getattr(result, figure):.1f}" + ("" if result.is_right else " WRONG")
+    print(f"Cycles on {device.name}, as throughput / latency. {report.tools(versions)}")
+    tables = (report.by_tune, report.by_peer, report.left_out, report.headline, report.behind)
+    print(*(table(cells) for table in tables), sep="\n", end="")
+    return int(any(cell.ours.left_out for cell in cells))
 
 
 if __name__ == "__main__":

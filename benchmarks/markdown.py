@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-TITLES = {"ours": "Ours", "mlir": "MLIR", "cub": "CUB", "triton": "Triton"}
-
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [list(header), *([str(entry) for entry in row] for row in rows)]

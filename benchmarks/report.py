@@ -1,105 +1,149 @@
-"""The tables of instruction counts, for the terminal and for the docs."""
+"""The tables of cycles, for the terminal and for the docs."""
 
-import re
-import statistics
-from collections.abc import Iterable
-from dataclasses import astuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
-from benchmarks.markdown import TITLES, table
-from benchmarks.measure import Cell
+from benchmarks.cells import DEFAULTS, Cell, mean_ratio
+from benchmarks.contenders.ours import TUNES
+from benchmarks.markdown import table, update
+from benchmarks.scoring import METRICS, Cost
+from benchmarks.suites import HELD_OUT, group_of
 
-PEERS = [name for name in TITLES if name != "ours"]
+_FAMILIES = {
+    **dict.fromkeys(("single", "first", "many"), "Reductions"),
+    "tuple": "Tuples",
+    "scan": "Scans",
+    HELD_OUT: "Held out",
+}
 
 
-def details(cells: list[Cell]) -> str:
-    """Instructions / cross-lane instructions / barriers / chain, for each cell and contender."""
-    present = [n for n in TITLES if any(n in c.costs or n in c.failures for c in cells)]
+def write_docs(cells: list[Cell], versions: dict[str, str], root: Path) -> None:
+    from benchmarks import chart  # Only this needs Matplotlib.
+
+    update(root / "README.md", {"headline": headline(cells)})
+    update(
+        root / "docs/performance.md",
+        {"groups": by_group(cells), "behind": behind(cells), "tools": tools(versions)},
+    )
+    sections = {"left out": left_out(cells)}
+    for (chip,), members in _grouped(cells, lambda cell: (cell.chip,)).items():
+        sections |= {f"ours on {chip}": by_tune(members), f"peers on {chip}": by_peer(members)}
+    update(root / "docs/performance-tables.md", sections)
+    chart.draw(cells, root / "docs/performance.svg")
+
+
+def tools(versions: dict[str, str]) -> str:
+    return f"Compiled with {', '.join(map(' '.join, versions.items()))}.\n"
+
+
+def headline(cells: list[Cell]) -> str:
+    """A peer's default is compared with ours, which is no `tune`."""
+    groups = _grouped(
+        cells, lambda cell: (_FAMILIES.get(group_of(cell.workload), "Other"), cell.chip)
+    )
+    rows = (
+        [
+            *key,
+            f"**{_means(members)}**",
+            _count_behind(members),
+            *(_means(members, names, tuned=False) for names in DEFAULTS.values()),
+        ]
+        for key, members in groups.items()
+    )
+    return table(["", "Chip", "Best peer", "Behind", *DEFAULTS], rows)
+
+
+def by_group(cells: list[Cell]) -> str:
+    groups = _grouped(cells, lambda cell: (f"`{group_of(cell.workload)}`", cell.chip))
+    rows = (
+        [*key, _means(members), _means(members, tuned=False), _count_behind(members)]
+        for key, members in groups.items()
+    )
+    return table(["Group", "Chip", "With `tune`", "Without", "Behind"], rows)
+
+
+def behind(cells: list[Cell]) -> str:
+    rows = []
+    for cell in cells:
+        where = [f"`{cell.workload.name}`", cell.chip]
+        rows += ([*where, "all", reason, "-"] for reason in cell.ours.left_out[:1])
+        rows += ([*where, metric, *_duel(cell, metric)] for metric in cell.metrics_behind())
+    header = ["Workload", "Chip", "Behind in", "Ours", "Best peer"]
+    return table(header, rows) if rows else "No cell is behind.\n"
+
+
+def duels(cells: list[Cell]) -> str:
+    """Each cell's cycles beside the best peer's."""
+    rows = (
+        [c.workload.name, c.chip, *_duel(c, "throughput"), *_duel(c, "latency"), _means([c])]
+        for c in cells
+    )
+    return table(["", "Chip", "Throughput", "Best peer", "Latency", "Best peer", "Ratios"], rows)
+
+
+def by_tune(cells: list[Cell]) -> str:
+    rows = []
+    for cell in cells:
+        costs = {cost.form: _pair(cost) + _unit(cost) for cost in cell.ours.costs}
+        ratios = _means([cell])
+        rows.append([f"`{cell.workload.name}`", *(costs.get(tune, "-") for tune in TUNES), ratios])
+    titles = (f"`tune={tune}`" if tune else "No `tune`" for tune in TUNES)
+    return table(["Workload", *titles, "Best peer / ours"], rows)
+
+
+def by_peer(cells: list[Cell]) -> str:
+    """A peer with several forms shows the least of each metric."""
+    names = list(dict.fromkeys(cost.name for cell in cells for cost in cell.peers.costs))
 
     def entry(cell: Cell, name: str) -> str:
-        if name in cell.costs:
-            return " / ".join(map(str, astuple(cell.costs[name])))
-        return "fails" if name in cell.failures else "-"
+        if not (costs := [cost for cost in cell.peers.costs if cost.name == name]):
+            return "-"
+        return f"{min(c.throughput for c in costs):.0f} / {min(c.latency for c in costs)}"
 
-    return table(
-        ["Workload", "Chip", *(TITLES[name] for name in present)],
-        ([f"`{c.workload}`", c.chip, *(entry(c, name) for name in present)] for c in cells),
-    )
+    rows = ([f"`{cell.workload.name}`", *(entry(cell, name) for name in names)] for cell in cells)
+    return table(["Workload", *(f"`{name}`" for name in names)], rows)
 
 
-def instructions(cells: list[Cell]) -> str:
-    """A row for each workload and a column for each chip. The fewest are bold."""
-    columns = {
-        chip: [n for n in TITLES if any(n in c.costs for c in cells if c.chip == chip)]
-        for chip in dict.fromkeys(cell.chip for cell in cells)
-    }
-    rows: dict[str, list[str]] = {}
-    for cell in cells:
-        counts = {name: cost.instructions for name, cost in cell.costs.items()}
-        texts = {k: f"**{n}**" if n == min(counts.values()) else str(n) for k, n in counts.items()}
-        entry = " / ".join(texts.get(name, "-") for name in columns[cell.chip])
-        rows.setdefault(cell.workload, [f"`{cell.workload}`"]).append(entry)
-    header = [f"{chip}: {' / '.join(map(TITLES.get, names))}" for chip, names in columns.items()]
-    return table(["Workload", *header], rows.values())
-
-
-def mean_ratio(cells: list[Cell], peer: str) -> float | None:
-    """The geometric mean of the peer's instructions over ours, where both have a figure."""
-    ratios = [
-        max(cell.costs[peer].instructions, 1) / max(cell.costs["ours"].instructions, 1)
-        for cell in cells
-        if {peer, "ours"} <= cell.costs.keys()
-    ]
-    return statistics.geometric_mean(ratios) if ratios else None
-
-
-def _means(titles: tuple[str, str], keyed: Iterable[tuple[tuple[str, str], Cell]]) -> str:
-    groups: dict[tuple[str, str], list[Cell]] = {}
-    for key, cell in keyed:
-        groups.setdefault(key, []).append(cell)
-    rows = []
-    for key, cells in groups.items():
-        means = [f"{mean:.2f}x" if (mean := mean_ratio(cells, p)) else "-" for p in PEERS]
-        behind = sum(bool(shortfalls(cell)) for cell in cells)
-        rows.append([*key, *means, f"{behind} of {len(cells)}"])
-    return table([*titles, *(TITLES[peer] for peer in PEERS), "Behind"], rows)
-
-
-def summary(results: dict[str, list[Cell]]) -> str:
-    keyed = (((suite, cell.chip), cell) for suite, cells in results.items() for cell in cells)
-    return _means(("Suite", "Chip"), keyed)
-
-
-def headline(results: dict[str, list[Cell]]) -> str:
-    """All suites together."""
-    keyed = (
-        ((f"`{cell.op}`", "NVIDIA" if cell.chip.startswith("sm_") else "AMD"), cell)
-        for cells in results.values()
-        for cell in cells
-    )
-    return _means(("Op", "Chips"), keyed)
-
-
-def shortfalls(cell: Cell) -> list[str]:
-    """More instructions or barriers than a peer, or a chain two longer than Triton's."""
-    if "ours" in cell.failures:
-        return [re.sub(r"\s+", " ", cell.failures["ours"])[:300]]
-    if "ours" not in cell.costs or not (peers := cell.peers()):
-        return []
-    ours, found = cell.costs["ours"], []
-    for figure in ("instructions", "barriers"):
-        least, peer = min((getattr(cost, figure), name) for name, cost in peers.items())
-        if getattr(ours, figure) > least:
-            found.append(f"{getattr(ours, figure)} {figure}, {TITLES[peer]} {least}")
-    if "triton" in peers and ours.chain > peers["triton"].chain + 1:
-        found.append(f"chain of {ours.chain}, Triton {peers['triton'].chain}")
-    return found
-
-
-def behind(results: dict[str, list[Cell]]) -> str:
+def left_out(cells: list[Cell]) -> str:
     rows = [
-        [f"`{cell.workload}`", cell.chip, "; ".join(found)]
-        for cells in results.values()
+        [f"`{cell.workload.name}`", cell.chip, reason.replace("|", "\\|")]
         for cell in cells
-        if (found := shortfalls(cell))
+        for reason in cell.peers.left_out
     ]
-    return table(["Workload", "Chip", "Behind in"], rows) if rows else "No cell is behind.\n"
+    return table(["Workload", "Chip", "Peer"], rows) if rows else "No peer is left out.\n"
+
+
+def _grouped(
+    cells: Iterable[Cell], key: Callable[[Cell], tuple[str, ...]]
+) -> dict[tuple[str, ...], list[Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[key(cell)].append(cell)
+    return groups
+
+
+def _means(cells: list[Cell], among: tuple[str, ...] = (), tuned: bool = True) -> str:
+    means = [mean_ratio(cells, metric, among, tuned) for metric in METRICS]
+    return " / ".join(f"{mean:.2f}" for mean in means) if all(means) else "-"
+
+
+def _count_behind(cells: list[Cell]) -> str:
+    return f"{sum(cell.is_behind for cell in cells)} of {len(cells)}"
+
+
+def _duel(cell: Cell, metric: str) -> tuple[str, str]:
+    ours, peer = cell.our_cost(metric), cell.best_peer(metric)
+    unit = _unit(ours) if ours and metric == "throughput" else ""
+    return (
+        f"{getattr(ours, metric):.0f}{unit}" if ours else "-",
+        f"{getattr(peer, metric):.0f} `{peer.name}`" if peer else "-",
+    )
+
+
+def _pair(cost: Cost) -> str:
+    return f"{cost.throughput:.0f} / {cost.latency}"
+
+
+def _unit(cost: Cost) -> str:
+    return f" ({cost.busiest})" if cost.busiest else ""

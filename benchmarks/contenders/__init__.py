@@ -1,6 +1,6 @@
-"""This project and its peers. Each is a module that offers what `Contender` lists."""
+"""This project and its peers. Each is a module that writes a workload and compiles it."""
 
-from benchmarks.contenders import cub, mlir, ours, triton
+from benchmarks.contenders import cpp, mlir, triton
 from benchmarks.contenders.common import Contender
 
-CONTENDERS: dict[str, Contender] = {"ours": ours, "mlir": mlir, "cub": cub, "triton": triton}
+PEERS: list[Contender] = [mlir, triton, cpp]

@@ -1,65 +1,47 @@
-"""MLIR 22's own patterns, helped to their best wherever the result stays right."""
+"""MLIR 22's own patterns, followed by its clean-up passes and by the route that our code takes."""
 
 import re
-from dataclasses import replace
 
-from benchmarks.contenders import through_llvm
-from benchmarks.contenders.common import Variant, is_nvidia, lanes
-from benchmarks.contenders.through_llvm import llvm_version, without_reductions
-from benchmarks.suites import Workload
-from xdsl_gpu_reduce.toolchain import ToolError, run_tool
+from benchmarks.contenders import mlir_source
+from benchmarks.contenders.common import Built, Variant, build_together, is_nvidia
+from benchmarks.workload import Workload
+from xdsl_gpu_reduce.toolchain import run_tool, to_assembly, to_llvm_ir
 
-ALL_REDUCE = "--convert-scf-to-cf --test-gpu-rewrite"
-CLEAN_UP = "--int-range-optimizations --canonicalize --cse"
+ALL_REDUCE = ["--convert-scf-to-cf", "--test-gpu-rewrite"]
+CLEAN_UP = ["--int-range-optimizations", "--canonicalize", "--cse"]
 _SHUFFLES = "--test-gpu-subgroup-reduce-lowering=expand-to-shuffles"
 
 
-def version() -> str:
-    return f"MLIR {llvm_version()}"
+def variants(workload: Workload, chip: str) -> list[Variant]:
+    """An argmax is two reductions. MLIR has no other tuple, and no scan."""
+    if workload.op not in ("reduce", "max_then_sum", "arg_reduce"):
+        return []
+    if workload.scope == "workgroup":
+        forms = ["all_reduce"]
+    elif is_nvidia(chip):
+        forms = ["shuffles"] + ["redux"] * (workload.element == "i32")
+    else:
+        forms = ["dpp"]  # The shuffle patterns assume 32 lanes.
+    return [Variant(workload, "mlir", form) for form in forms]
 
 
-def variants(workload: Workload, chip: str, repeated: bool = False) -> list[Variant]:
-    """A source's first line is a comment that says how to lower it."""
-    shape = workload.shape
-    if shape is None or shape.scope == "all":
-        source = shape.mlir(repeated=True) if repeated else workload.mlir
-        return [_variant("all_reduce", source)]
-    span = (shape.cluster or lanes(chip)) * shape.stride
-    routes = ["shuffles"] if span <= 32 else []  # The shuffle patterns assume 32 lanes.
-    if not is_nvidia(chip):
-        routes.append("dpp")
-    elif shape.element == "i32" and not shape.cluster:
-        routes.append("redux")
-    found = []
-    for route in routes:
-        # The DPP patterns assume 64 lanes unless a cluster says otherwise, and take no vectors.
-        narrow = route == "dpp" and lanes(chip) == 32 and not shape.cluster
-        asked = replace(shape, cluster=32) if narrow else shape
-        if shape.width == 1 or route == "shuffles":
-            found.append(_variant(route, asked.mlir(repeated=repeated)))
-        if shape.width > 1:
-            found.append(_variant(route, asked.mlir(repeated=repeated, scalarised=True)))
-    return found
-
-
-def _variant(route: str, source: str) -> Variant:
-    return Variant(f"// {route}\n{source}", f"// none\n{without_reductions(source)}")
-
-
-def compile(sources: dict[str, str], chip: str) -> list[str]:
-    return through_llvm.compile({n: _lower(source, chip) for n, source in sources.items()}, chip)
-
-
-def _lower(source: str, chip: str) -> str:
-    route = source.split()[1]
+def build(variants: list[Variant], chip: str, repeated: bool = False) -> Built:
     flags = {
-        "all_reduce": ALL_REDUCE.split(),
+        "all_reduce": ALL_REDUCE,
         "shuffles": [_SHUFFLES],
         "dpp": [f"{_SHUFFLES} target={chip}"],
         "redux": [],  # The conversion to NVVM has this pattern.
-        "none": [],
-    }[route]
-    lowered = run_tool("mlir-opt", *flags, *CLEAN_UP.split(), stdin=source)
-    if route == "dpp" and re.search(r"gpu\.shuffle", lowered):
-        raise ToolError("the DPP patterns do not apply")
-    return lowered
+        "": [],
+    }
+
+    def compile_file(entries: dict[str, Variant]) -> str:
+        source = mlir_source.module(entries, repeated, upstream=True)
+        form = next(iter(entries.values())).form
+        lowered = run_tool("mlir-opt", *flags[form], *CLEAN_UP, stdin=source)
+        return to_assembly(to_llvm_ir(lowered, chip, bare_pointers=True), chip)
+
+    return build_together(variants, compile_file, key=lambda v: (v.form, v.workload.element))
+
+
+def versions(chip: str) -> dict[str, str]:
+    return {"MLIR and LLVM": re.findall(r"LLVM version (\S+)", run_tool("llc", "--version"))[0]}

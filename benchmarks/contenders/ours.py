@@ -1,20 +1,29 @@
-"""This project's lowering, with no option but the chip."""
+"""This project's lowering, as `xdsl-gpu compile --bare-pointers` runs it. A form is a `tune`."""
 
-from benchmarks.contenders.common import Variant
-from benchmarks.contenders.through_llvm import compile, llvm_version, without_reductions
-from benchmarks.suites import Workload
-from xdsl_gpu_reduce.passes import lower
+import inspect
+
+from benchmarks.contenders import mlir, mlir_source
+from benchmarks.contenders.common import Built, Variant, build_together
+from benchmarks.workload import Workload
 from xdsl_gpu_reduce.reading import parse
+from xdsl_gpu_reduce.toolchain.program import compile_module
 
-__all__ = ["compile", "variants", "version"]
+TUNES = ("", "throughput", "latency")
+"""The first leaves the option unset."""
+_HAS_TUNE = "tune" in inspect.signature(compile_module).parameters
 
 
-def version() -> str:
-    return f"xdsl-gpu-reduce on LLVM {llvm_version()}"
+def variants(workload: Workload, chip: str) -> list[Variant]:
+    return [Variant(workload, "ours", tune) for tune in TUNES]
 
 
-def variants(workload: Workload, chip: str, repeated: bool = False) -> list[Variant]:
-    source = workload.shape.mlir(repeated=True) if repeated else workload.mlir
-    module = parse(source, workload.name)
-    lower(module, chip=chip)
-    return [Variant(str(module), without_reductions(source))]
+def build(variants: list[Variant], chip: str, repeated: bool = False) -> Built:
+    def compile_file(entries: dict[str, Variant]) -> str:
+        module = parse(mlir_source.module(entries, repeated))
+        tune = {"tune": next(iter(entries.values())).form or None} if _HAS_TUNE else {}
+        return compile_module(module, chip, bare_pointers=True, **tune)
+
+    return build_together(variants, compile_file, key=lambda variant: variant.form)
+
+
+versions = mlir.versions

@@ -1,138 +1,173 @@
-"""Triton's `tl.reduce`, compiled ahead of time with one element, or one vector, to a thread."""
+"""Triton's reductions and scans, compiled ahead of time with one element to a thread."""
 
-import os
 import runpy
 import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks.contenders.common import HERE, Variant, is_nvidia, lanes
-from benchmarks.shape import Shape
-from benchmarks.suites import Workload
+from benchmarks.contenders.common import (
+    BASELINE,
+    ROUNDS_PER_TRIP,
+    Built,
+    Kernel,
+    MissingTool,
+    Variant,
+    is_nvidia,
+    lanes_of,
+)
+from benchmarks.workload import Workload
 from xdsl_gpu_reduce.toolchain import ToolError
 
-_COMBINERS = {
-    "add": "a{0} + b{0}",
-    "mul": "a{0} * b{0}",
-    "and": "a{0} & b{0}",
-    "or": "a{0} | b{0}",
-    "xor": "a{0} ^ b{0}",
-    **dict.fromkeys(("minsi", "minui", "minnumf"), "tl.minimum(a{0}, b{0})"),
-    **dict.fromkeys(("maxsi", "maxui", "maxnumf"), "tl.maximum(a{0}, b{0})"),
-    "minimumf": "tl.minimum(a{0}, b{0}, tl.PropagateNan.ALL)",
-    "maximumf": "tl.maximum(a{0}, b{0}, tl.PropagateNan.ALL)",
-}
 _PTX_VERSION = 88
-"""The first that has every NVIDIA chip that we measure."""
+_SCRATCH_POINTERS = 2
+"""Triton appends them to every kernel's parameters."""
+_COMBINERS = {
+    "add": "{a} + {b}",
+    "mul": "{a} * {b}",
+    "and": "{a} & {b}",
+    "or": "{a} | {b}",
+    "xor": "{a} ^ {b}",
+    "max": "tl.maximum({a}, {b}).to({a}.dtype)",
+    "min": "tl.minimum({a}, {b}).to({a}.dtype)",
+}
+_BODIES = {
+    "welford": [
+        "n = a2 + b2",
+        "delta = b0 - a0",
+        "step = delta * tl.div_rn(b2, n)",
+        "return a0 + step, tl.fma(delta * a2, step, a1 + b1), n",
+    ],
+    # tl.exp is a coarser approximation than the workload's math.exp.
+    "softmax": [
+        "m = tl.maximum(a0, b0)",
+        "return m, tl.fma(b1, libdevice.exp(b0 - m), a1 * libdevice.exp(a0 - m))",
+    ],
+    "recurrence": ["return a0 * b0, tl.fma(b0, a1, b1)"],
+    "arg_reduce": [
+        "best = {combined}",
+        "a_is = a0 == best",
+        "b_is = b0 == best",
+        "take_a = (a_is & ~b_is) | ((a_is | ~b_is) & (a1 < b1))",
+        "return best, tl.where(take_a, a1, b1)",
+    ],
+}
 
 
-def version() -> str:
-    try:
-        return f"Triton {metadata.version('triton')}"
-    except metadata.PackageNotFoundError:
-        raise ToolError("Triton is not installed; install this project's `bench` extra") from None
-
-
-def variants(workload: Workload, chip: str, repeated: bool = False) -> list[Variant]:
-    """A source is a Python file with `kernel`, its `SIGNATURE`, `THREADS` and `REDUCE`."""
-    shape = workload.shape
-    if shape is None:
-        sources = [(HERE / "whole" / f"{workload.name}.py").read_text()]
-    elif shape.block is None or shape.block.bit_count() > 1 or shape.block < lanes(chip):
+def variants(workload: Workload, chip: str) -> list[Variant]:
+    """Independent values can be reduced as a tuple or one by one."""
+    block = workload.block
+    if not workload.is_block_known or block.bit_count() > 1 or block < lanes_of(chip):
         return []
-    else:
-        forms = ["separate", "tuple"] + ["tensor"] * (shape.width > 1)
-        sources = dict.fromkeys(_source(shape, lanes(chip), form, repeated) for form in forms)
-    return [Variant(s, s.replace("constexpr(True)", "constexpr(False)")) for s in sources]
+    forms = ["together", "each"] if workload.op == "reduce" and workload.count > 1 else [""]
+    return [Variant(workload, "triton", form) for form in forms]
 
 
-def _source(shape: Shape, lanes: int, form: str, repeated: bool) -> str:
-    """Independent values are reduced one by one, as a tuple, or as an axis of one tensor."""
-    size, block, stride = shape.cluster or lanes, shape.block, shape.stride
-    place, axis = f"tl.arange(0, {block})", int(shape.scope == "subgroup")
-    if axis:
-        place = f"tl.reshape({place}, ({block // size // stride}, {size}, {stride}))"
-    if form == "tensor":
-        places = [f"tl.expand_dims({place} * {shape.width}, -1) + tl.arange(0, {shape.width})"]
-    else:
-        places = [f"{place} * {shape.width} + {i}" for i in range(shape.width)]
-    parts, count = range(len(places)), len(shape.kinds)
-    values = [(kind, f"r{k}_{i}") for k, kind in enumerate(shape.kinds) for i in parts]
-    groups = [values] if form == "tuple" and not shape.chained else [[value] for value in values]
-    combiners, body = [], [f"r0_{i} = y{i}" for i in parts]
-    if not shape.chained:
-        body += [f"r{k}_{i} = r{k - 1}_{i} * y{i}" for k in range(1, count) for i in parts]
-    for n, group in enumerate(groups):
-        arguments = ", ".join(f"{side}{j}" for side in "ab" for j in range(len(group)))
-        combined = ", ".join(_COMBINERS[kind].format(j) for j, (kind, _) in enumerate(group))
-        combiners += ["@triton.jit", f"def combine{n}({arguments}):", f"    return {combined}"]
-        names = ", ".join(name for _, name in group)
-        if n and shape.chained:
-            body.append(f"r{n}_0 = y0 - r{n - 1}_0")
-        call = f"tl.reduce(({names}), {axis}, combine{n}, keep_dims={bool(axis)})"
-        body += ["if REDUCE:", f"    {names} = {call}"]
-        body += [f"    {name} = tl.broadcast_to({name}, x0.shape)" for _, name in group]
-    sign = "u" if shape.kinds[0].endswith("ui") else "i"
-    pointer = "*" + {"i": sign, "f": "fp", "b": "b"}[shape.element[0]] + shape.element[1:]
-    signature = dict.fromkeys(["given", *(f"out{k}" for k in shape.results)], pointer)
+def build(variants: list[Variant], chip: str, repeated: bool = False) -> Built:
+    return {variant: _compile(variant, chip, repeated) for variant in variants}
+
+
+def versions(chip: str) -> dict[str, str]:
+    try:
+        return {"Triton": metadata.version("triton")}
+    except metadata.PackageNotFoundError:
+        raise MissingTool("Triton is not installed") from None
+
+
+def _compile(variant: Variant, chip: str, repeated: bool) -> Kernel | ToolError:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    workload, lanes = variant.workload, lanes_of(chip)
+    pointer = "*" + ("fp" + workload.stored[1:] if workload.stored[0] == "f" else workload.stored)
+    signature = {"given": pointer, "out": pointer}
+    if workload.op == "arg_reduce":
+        signature |= {"given_index": "*i32", "out_index": "*i32"}
+    aligned = {(i,): [["tt.divisibility", 16]] for i in range(len(signature))}
     if repeated:
-        signature["trips"] = "i32"
-        body += [f"y{i} = x{i}" + "".join(f" + r{k}_{i}" for k in shape.results) for i in parts]
-        body = [
-            *(f"{name} = x0" for _, name in values),
-            "for _ in range(trips):",
-            *(f"    {line}" for line in body),
-        ]
-    kernel = [
-        *(f"place{i} = {places[i]}" for i in parts),
-        *(f"x{i} = tl.load(given + place{i})" for i in parts),
-        *(f"y{i} = x{i}" for i in parts),
-        *body,
-        *(f"tl.store(out{k} + place{i}, r{k}_{i})" for k in shape.results for i in parts),
-    ]
+        signature |= {"trips": "i64", "zero": "i64"}
+    options = {"num_warps": workload.block // lanes, "enable_fp_fusion": False}
+    target = GPUTarget("hip", chip, lanes)
+    if is_nvidia(chip):
+        target = GPUTarget("cuda", int(chip[3:].rstrip("af")), lanes)
+        options |= {"ptx_version": _PTX_VERSION, "enable_reflect_ftz": False}
+
+    # Triton reads a function's source from its file.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.py")
+        path.write_text(_source(variant, lanes, list(signature), repeated))
+        kernel = runpy.run_path(str(path))["kernel"]
+        program = triton.compiler.ASTSource(kernel, signature, attrs=aligned)
+        try:
+            binary = triton.compile(program, target=target, options=options)
+        except triton.CompilationError as error:
+            return ToolError(f"Triton failed: {error.error_message}")
+    assembly = binary.asm["ptx" if is_nvidia(chip) else "amdgcn"]
+    return Kernel(assembly, "kernel", binary.metadata.shared, _SCRATCH_POINTERS)
+
+
+def _source(variant: Variant, lanes: int, parameters: list[str], repeated: bool) -> str:
+    workload = variant.workload
+    places = [f" + t * {workload.count} + {j}" for j in range(workload.count)]
+    places += ["_index + t"] * (workload.op == "arg_reduce")
+    names = [f"x{j}" for j in range(len(places))]
+    batches = [[name] for name in names] if variant.form == "each" else [names]
+
+    body = [f"t = tl.arange(0, {workload.block})"]
+    if workload.scope == "subgroup":
+        body.append(f"t = tl.reshape(t, ({workload.block // lanes}, {lanes}))")
+    body += [f"{x} = tl.load(given{place})" for x, place in zip(names, places, strict=True)]
+    one_round = _round(workload, [] if variant.name == BASELINE else batches)
+    body += _loop(workload, names, one_round) if repeated else one_round
+    mask = ", mask=t == 0" * workload.only_first_stores
+    body += [f"tl.store(out{place}, {x}{mask})" for x, place in zip(names, places, strict=True)]
+
+    operands = [(f"a{j}", f"b{j}") for j in range(len(batches[0]))]
+    combined = [_COMBINERS[workload.kind].format(a=a, b=b) for a, b in operands]
+    combiner = [line.format(combined=combined[0]) for line in _BODIES.get(workload.op, [])]
+    lower, upper = zip(*operands, strict=True)
     lines = [
         "import triton",
         "import triton.language as tl",
-        f"SIGNATURE = {signature}",
-        f"THREADS = {block}",
-        "REDUCE = tl.constexpr(True)",
-        *combiners,
-        "@triton.jit",
-        f"def kernel({', '.join(signature)}):",
-        *(f"    {line}" for line in kernel),
+        "from triton.language.extra import libdevice",
+        *_function("combine", [*lower, *upper], combiner or [f"return {', '.join(combined)}"]),
+        *_function("kernel", parameters, body),
     ]
     return "\n".join(lines) + "\n"
 
 
-def compile(sources: dict[str, str], chip: str) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["TRITON_CACHE_DIR"] = folder
-        return [_compile(Path(folder, f"{n}.py"), source, chip) for n, source in sources.items()]
+def _round(workload: Workload, batches: list[list[str]]) -> list[str]:
+    axis = int(workload.scope == "subgroup")
+    lines = []
+    if workload.element == "i1":
+        lines.append("x0 = (x0 > 0)" + ".to(tl.int32)" * workload.is_scan)
+    if workload.op == "max_then_sum" and batches:
+        lines.append(f"x0 = x0 - tl.max(x0, {axis}, keep_dims={axis > 0})")
+    for values in map(", ".join, batches):
+        if workload.is_scan:
+            call = (
+                f"associative_scan(({values}), {axis}, combine)" + " - x0" * workload.is_exclusive
+            )
+        else:
+            call = f"reduce(({values}), {axis}, combine, keep_dims={axis > 0})"
+        lines.append(f"{values} = tl.{call}")
+    return lines
 
 
-def _compile(path: Path, source: str, chip: str) -> str:
-    """PTX ends in a comment that gives the dynamic shared memory that a launch needs."""
-    import triton
-    from triton.backends.compiler import GPUTarget
+def _loop(workload: Workload, names: list[str], one_round: list[str]) -> list[str]:
+    word = f"tl.int{workload.stored.lstrip('bfi')}"
+    before, after = [], []
+    for x in names:
+        bits = f"loaded_{x}.to({word}, bitcast=True) ^ ({x}.to({word}, bitcast=True) & nothing)"
+        before.append(f"{x} = ({bits}).to(loaded_{x}.dtype, bitcast=True)")
+        after.append(f"{x} = tl.broadcast_to({x}.to(loaded_{x}.dtype), t.shape)")
+    return [
+        *(f"loaded_{x} = {x}" for x in names),
+        f"nothing = zero.to({word})",
+        "for _ in range(trips.to(tl.int32)):",
+        *(f"    {line}" for line in [*before, *one_round, *after] * ROUNDS_PER_TRIP),
+    ]
 
-    path.write_text(source.replace("def kernel(", f"def {path.stem}("))
-    names = runpy.run_path(str(path))
-    signature = names["SIGNATURE"]
-    options = {"num_warps": names["THREADS"] // lanes(chip), "enable_fp_fusion": True}
-    if is_nvidia(chip):
-        target = GPUTarget("cuda", int(chip[3:].rstrip("af")), 32)
-        options["ptx_version"] = _PTX_VERSION
-    else:
-        target = GPUTarget("hip", chip, lanes(chip))
-    # Triton's launcher makes this promise for any pointer that is so aligned.
-    aligned = {
-        (i,): [["tt.divisibility", 16]] for i, t in enumerate(signature.values()) if t[0] == "*"
-    }
-    program = triton.compiler.ASTSource(names[path.stem], signature, attrs=aligned)
-    try:
-        binary = triton.compile(program, target=target, options=options)
-    except (triton.TritonError, RuntimeError) as error:
-        raise ToolError(f"Triton failed:\n{error}") from error
-    if is_nvidia(chip):
-        return f"{binary.asm['ptx']}\n// dynamic shared memory: {binary.metadata.shared}\n"
-    return binary.asm["amdgcn"]
+
+def _function(name: str, parameters: list[str], body: list[str]) -> list[str]:
+    head = f"def {name}({', '.join(parameters)}):"
+    return ["@triton.jit", head, *(f"    {line}" for line in body)]

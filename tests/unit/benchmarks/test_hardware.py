@@ -1,140 +1,101 @@
-"""The GPU benchmark's logic, against a stand-in for CuPy that runs kernels in the simulator."""
+"""The GPU benchmark, on a stand-in for CuPy that executes each kernel in the cycle model."""
 
-import json
-import lzma
+import functools
 import re
 import shutil
-import subprocess
 import sys
-from pathlib import Path
+from contextlib import nullcontext
+from importlib.util import find_spec
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from benchmarks import hardware
-from benchmarks.suites import ROOT, SUITES
-from xdsl_gpu_reduce import simulator
-from xdsl_gpu_reduce.passes import lower
-from xdsl_gpu_reduce.reading import parse
+from benchmarks.contenders import cpp, mlir, triton
+from benchmarks.contenders.common import ROUNDS_PER_TRIP
+from benchmarks.model import MODELS
+from support.fake_cupy import FakeCupy, ptx_parameter_sizes
 
-BUNDLE = json.loads(lzma.decompress(hardware.BUNDLE.read_bytes()))
-WORKLOADS = {workload.name: workload for workload in SUITES["core"].workloads}
+pytestmark = pytest.mark.needs_mlir
 MULTIPROCESSORS = 2
 
 
-class Array(np.ndarray):
-    def get(self):
-        return np.array(self)
+class ModelledCupy(FakeCupy):
+    """At 1 GHz, a launch takes 5 us, and a round 40 ns and 10 more for each block of an SM."""
 
-
-class FakeCupy:
-    """A launch takes 5 us, and 40 ns a trip for each wave of blocks.
-
-    It checks the arguments against the PTX, and then runs our lowering of the same workload.
-    """
-
-    def __init__(self, capability="86", spoil=None):
-        self.clock, self.spoil, self.targets = 0.0, spoil, set()
-        attributes = {"MultiProcessorCount": MULTIPROCESSORS}
-        device = SimpleNamespace(id=0, compute_capability=capability, attributes=attributes)
-        self.cuda = SimpleNamespace(
-            Device=lambda: device,
-            Event=self.event,
-            get_elapsed_time=lambda start, end: (end.time - start.time) / 1e6,
-            runtime=SimpleNamespace(getDeviceProperties=lambda _: {"name": b"Fake GPU"}),
-        )
+    def __init__(self, chip, spoils=False):
+        super().__init__(chip)
+        self.model, self.spoils = MODELS[chip], spoils
+        self.listings = functools.cache(self.model.listings)
+        self.arrays, self.nanoseconds = {}, 0
+        attributes = {"ClockRate": 1_000_000, "MultiProcessorCount": MULTIPROCESSORS}
+        self.cuda.Device = type("Device", (nullcontext,), {"attributes": attributes})
+        self.cuda.Event = self._event
+        self.cuda.get_elapsed_time = lambda start, end: (end.time - start.time) / 1e6
 
     def asarray(self, array):
-        return array.copy().view(Array)
+        copy = super().asarray(array)
+        self.arrays[copy.data.ptr] = copy.array
+        return copy
 
-    def event(self):
+    def _event(self):
         event = SimpleNamespace(synchronize=lambda: None)
-        event.record = lambda: setattr(event, "time", self.clock)
+        event.record = lambda: setattr(event, "time", self.nanoseconds)
         return event
 
-    def RawModule(self, *, path):
-        ptx = Path(path).read_text()
-        self.targets |= set(re.findall(r"\.target (\w+)", ptx))
-        held = {k["entry"]: k for ks in BUNDLE["kernels"].values() for k in ks if k["ptx"] == ptx}
-        return SimpleNamespace(get_function=lambda name: self.function(held[name], name))
+    def _function(self, image, entry):
+        assembly = image.decode()
 
-    def function(self, built, name):
-        parameters, limits = re.findall(rf"\.entry {name}\((.*?)\)(.*?)\{{", built["ptx"], re.S)[0]
-        widths = [int(bits) for bits in re.findall(r"\.param \.[bu](\d+)", parameters)]
-        module = parse(WORKLOADS[built["workload"]].shape.mlir(repeated=True))
-        if built["contender"] == "ours":
-            lower(module, chip="sm_80")
+        def function(grid, block, args, shared_mem):
+            words = [int.from_bytes(arg.tobytes(), "little") for arg in args]
+            arrays = [self.arrays[word] for word in words if word in self.arrays]
+            trips, *others = words[len(arrays) :]
+            each = 40 + 10 * -(-grid[0] // MULTIPROCESSORS)
+            self.nanoseconds += 5000 + each * ROUNDS_PER_TRIP * trips
+            if trips != hardware.CHECKED_TRIPS:
+                return
+            if self.device == "cuda":
+                assert ptx_parameter_sizes(assembly, entry) == [arg.nbytes for arg in args]
+                assert bool(shared_mem) == (".extern .shared" in assembly)
+            run = self.model.run(
+                self.listings(assembly)[entry], block[0], [*arrays, trips, *others]
+            )
+            for array, result in zip(arrays, run.buffers, strict=True):
+                array[:] = result
+            arrays[1][3] ^= self.spoils
 
-        def launch(grid, block, args, *, shared_mem):
-            assert [64 if isinstance(a, Array) else 8 * a.itemsize for a in args] == widths
-            assert re.findall(r"ntid (\d+)", limits) in ([], [str(block[0])])
-            assert bool(shared_mem) == (".extern .shared" in built["ptx"])
-            arrays = [np.asarray(a) for a in args if isinstance(a, Array)]
-            trips = int(args[len(arrays)])
-            self.clock += 5000 + 40 * trips * -(-grid[0] // MULTIPROCESSORS)
-            if trips in hardware.CHECKED_TRIPS:
-                simulator.launch(module, None, [*arrays, trips], block=(*block, 1, 1), chip="sm_80")
-                if self.spoil == (built["contender"], built["workload"][:3], trips):
-                    arrays[-1][block[0] - 1] *= 2
-
-        return launch
+        return function
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    def run(cupy, workloads="w"):
-        kernels = {
-            chip: [k for k in kernels if k["workload"].startswith(workloads)]
-            for chip, kernels in BUNDLE["kernels"].items()
-        }
-        path = tmp_path / "bundle.xz"
-        path.write_bytes(
-            lzma.compress(json.dumps(BUNDLE | {"kernels": kernels}).encode(), preset=0)
-        )
+def run(monkeypatch, capsys):
+    def run(cupy, peers, *names):
         monkeypatch.setitem(sys.modules, "cupy", cupy)
-        return hardware.main(path), re.sub(" +", " ", "".join(capsys.readouterr()))
+        monkeypatch.setattr(hardware, "PEERS", peers)
+        monkeypatch.setattr(hardware, "_assembled", lambda assembly, chip: assembly.encode())
+        status = hardware.main([*names, "--device", cupy.device if cupy else "cuda"])
+        return status, re.sub(" +", " ", "".join(capsys.readouterr()))
 
     return run
 
 
-def test_times_every_workload_net_of_the_launch(run):
-    status, text = run(cupy := FakeCupy())
-    assert status == 0 and "WRONG" not in text and cupy.targets == {"sm_80"}
-    assert all(text.count(name) == 2 for name in WORKLOADS)
-    assert "| w01_all_add_f32_b256 | 40.0 | 40.0 | 40.0 | 40.0 |" in text
-    # Each 40 ns, two multiprocessors finish a block of 256 vectors of 8.
-    assert "| w12_sub_add_v8f32 | 102.4 | 102.4 | 102.4 | 102.4 |" in text
-    assert "| w03_all_add_f32_dyn | 40.0 | 40.0 | - | - |" in text
-
-
-@pytest.mark.parametrize(
-    ("who", "trips", "status"), [("ours", 1, 1), ("ours", 2, 1), ("cub", 1, 0)]
+@pytest.mark.skipif(
+    not (shutil.which("nvcc") and find_spec("triton")), reason="needs nvcc and the extra `bench`"
 )
-def test_a_wrong_value_is_marked(run, who, trips, status):
-    got, text = run(FakeCupy(spoil=(who, "w01", trips)), "w01")
-    assert got == status and text.count("WRONG") == 2
+def test_every_contender_is_right_in_a_loop_and_is_timed_net_of_the_launch(run):
+    status, text = run(ModelledCupy("sm_90"), [mlir, triton, cpp], "sum_f32_64")
+    assert status == 0 and "No peer is left out" in text
+    assert f"| `sum_f32_64` |{' 11 / 50 |' * 3} 1.00 / 1.00 / 1.00 |" in text
+    assert "`tune=latency`" in text and "`cub_raking_commutative`" in text
+    assert f"| `sum_f32_64` |{' 11 / 50 |' * 7}\n" in text
 
 
-@pytest.mark.parametrize(("capability", "target"), [("75", "sm_75"), ("120", "sm_90")])
-def test_picks_the_newest_ptx_that_runs(run, capability, target):
-    assert run(cupy := FakeCupy(capability), ("w01", "w13"))[0] == 0
-    assert cupy.targets == {target}
+def test_a_wrong_value_of_ours_fails_the_run(run):
+    assert run(ModelledCupy("gfx942"), [], "max_i64_128")[0] == 0
+    status, text = run(ModelledCupy("gfx942", spoils=True), [], "max_i64_128")
+    assert status == 1 and "wrong value at element 0" in text
 
 
 def test_says_what_is_missing(run):
-    assert run(FakeCupy("70")) == (2, "error: no prebuilt PTX is old enough for sm_70\n")
-    assert "needs an NVIDIA GPU and CuPy" in run(None)[1]
-
-
-def test_needs_only_numpy():
-    check = "import sys, benchmarks.hardware; sys.exit('xdsl' in sys.modules)"
-    subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)
-
-
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas, from the CUDA toolkit")
-@pytest.mark.parametrize(("chip", "gpu"), [("sm_75", "sm_75"), ("sm_90", "sm_120")])
-def test_ptxas_accepts_the_prebuilt_ptx(chip, gpu, tmp_path):
-    for ptx in {built["ptx"] for built in BUNDLE["kernels"][chip]}:
-        command = ["ptxas", f"-arch={gpu}", "-", "-o", tmp_path / "kernel.cubin"]
-        subprocess.run(command, input=ptx, text=True, check=True)
+    status, text = run(None, [])
+    assert status == 2 and "needs CuPy" in text
