@@ -1,10 +1,12 @@
 """`xdsl-gpu compile`."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
+from xdsl_gpu_reduce import tools
 from xdsl_gpu_reduce.cli import main
 from xdsl_gpu_reduce.reading import parse
 from xdsl_gpu_reduce.toolchain.program import compile_module
@@ -108,6 +110,36 @@ def test_an_op_that_mlir_cannot_convert_is_placed_and_leaves_the_output(compile,
     error = compile(source, "--chip", "gfx942", "-o", str(output), status=2)
     assert f"in.mlir:{line}:5" in error and "gpu.printf" in error
     assert output.read_text() == "as it was"
+
+
+@pytest.mark.parametrize(
+    ("chip", "suffix", "machine"), [("sm_90", "cubin", 190), ("gfx1100", "hsaco", 224)]
+)
+def test_the_suffix_chooses_a_binary(compile, tmp_path, chip, suffix, machine):
+    if suffix == "cubin" and not shutil.which("ptxas"):
+        pytest.skip("needs ptxas, from the CUDA toolkit")
+    output = tmp_path / f"k.{suffix}"
+    lanes = "32" if suffix == "cubin" else "64"
+    compile(module(), "--chip", chip, "--subgroup-size", lanes, "-o", str(output))
+    image = output.read_bytes()
+    assert image[:4] == b"\x7fELF" and image[18] == machine  # EM_CUDA and EM_AMDGPU.
+
+
+def test_a_binary_that_cannot_be_made_is_not_written(compile, tmp_path, monkeypatch):
+    cubin, hsaco = str(tmp_path / "k.cubin"), str(tmp_path / "k.hsaco")
+    assert "cannot hold code for sm_80" in compile(module(), "-o", hsaco, status=2)
+    assert "gives text" in compile(module(), "--emit-llvm", "-o", cubin, status=2)
+    assert not list(tmp_path.glob("k.*"))
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(tools, "_first", lambda *_: None)
+    for name, cure in ("ptxas", "nvidia-cuda-nvcc"), ("ld.lld", "lld-22"):
+        with pytest.raises(tools.ToolError, match=cure):
+            tools.find_tool.__wrapped__(name)
+
+
+def test_a_parameter_that_ptx_cannot_pass(compile):
+    source = "gpu.module @m { gpu.func @k(%n: i24) kernel { gpu.return } }"
+    assert "takes i24, which PTX cannot pass" in compile(source, status=2)
 
 
 def test_nothing_to_compile(compile):

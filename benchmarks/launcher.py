@@ -1,0 +1,95 @@
+"""Times our own Python in a warm call of a `Launcher` on a device. Needs no GPU.
+
+    python -m benchmarks.launcher [--docs]
+
+CuPy is replaced by a stand-in whose calls do nothing, so the time is that of checking the launch
+and the arguments, and of packing them.
+"""
+
+import argparse
+import platform
+import sys
+import time
+import timeit
+from contextlib import nullcontext
+from types import SimpleNamespace as Namespace
+
+import numpy as np
+
+from benchmarks.markdown import table, update
+from benchmarks.suites import ROOT
+from xdsl_gpu_reduce import Launcher, parse, read
+
+_CALLS = 2000
+_WIDE = """gpu.module @m {
+  gpu.func @k(%a: memref<?x?x?xf32>, %b: memref<?x?x?xf32>, %c: memref<?x?x?xf32>,
+              %d: memref<?x?x?xf32>, %n: index, %k: i32, %scale: f32, %epsilon: f32) kernel {
+    gpu.return
+  }
+}"""
+
+
+def _nothing(*_, **__) -> None:
+    pass
+
+
+class _Array:
+    def __init__(self, like: np.ndarray) -> None:
+        self.ndim, self.shape, self.strides = like.ndim, like.shape, like.strides
+        self.size, self.dtype, self.get = like.size, like.dtype, _nothing
+        self.data = Namespace(ptr=256, device_id=0)
+
+
+class _IdleCupy:
+    ndarray = _Array
+
+    def __init__(self) -> None:
+        limits = {"maxThreadsDim": (1024,) * 3, "maxGridSize": (1024,) * 3}
+        limits |= {"maxThreadsPerBlock": 1024, "sharedMemPerBlock": 0}
+        properties = {"name": b"", "major": 9, "minor": 0, **limits}
+        module = Namespace(load=_nothing, get_function=lambda _: _nothing)
+        stream, copy = Namespace(synchronize=_nothing), _Array(np.zeros(1))
+        runtime = Namespace(is_hip=False, getDevice=int, getDeviceProperties=lambda _: properties)
+        self.cuda = Namespace(runtime=runtime, Device=nullcontext, Module=lambda: module)
+        self.cuda.get_current_stream = lambda: stream
+        self.asarray, self.from_dlpack = lambda _: copy, lambda tensor: tensor.view
+
+
+_KINDS = {
+    "CuPy": _Array,
+    "PyTorch": lambda array: Namespace(view=_Array(array), __dlpack_device__=None),
+    "NumPy": np.asarray,
+}
+
+
+def microseconds(launcher: Launcher, args: list) -> float:
+    timer = timeit.Timer(lambda: launcher(args, block=256, grid=(8, 2)), timer=time.process_time)
+    timer.timeit(1)
+    return min(timer.repeat(5, _CALLS)) / _CALLS * 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--docs", action="store_true", help="rewrite the table in the docs")
+    args = parser.parse_args()
+    sys.modules["cupy"] = _IdleCupy()
+    rows = []
+    for title, module, shapes, scalars in (
+        ("`softmax`: 2 matrices", read(ROOT / "examples" / "softmax.mlir"), [(8, 700)] * 2, []),
+        ("4 arrays of rank 3, 4 scalars", parse(_WIDE), [(2, 8, 700)] * 4, [700, 3, 0.5, 1e-5]),
+    ):
+        launcher, arrays = Launcher(module, device="cuda"), [np.zeros(s, "f4") for s in shapes]
+        times = (microseconds(launcher, [*map(wrap, arrays), *scalars]) for wrap in _KINDS.values())
+        rows.append([title, *(f"{each:.0f} µs" for each in times)])
+    text = table(["Arguments", *_KINDS], rows)
+    text += f"\nCPU time on {platform.machine()}, Python {platform.python_version()}; "
+    text += f"the best of 5 means of {_CALLS:,} calls.\n"
+    print(text, end="")
+    if args.docs:
+        update(ROOT / "docs" / "devices.md", {"overhead": text})
+
+
+if __name__ == "__main__":
+    main()
