@@ -15,7 +15,7 @@ except ToolError:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail the run if a test is skipped")
+    parser.addoption("--no-skips", action="store_true", help="fail if a test that needs no GPU skips")
 
 
 def pytest_configure(config):
@@ -32,6 +32,8 @@ def pytest_runtest_setup(item):
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+    skipped = reporter.stats.get("skipped", []) if reporter else []
+    unexcused = [report for report in skipped if "needs a GPU" not in str(report.longrepr)]
+    if session.config.getoption("--no-skips") and unexcused:
         reporter.write_line("\nA test was skipped, which --no-skips counts as a failure.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

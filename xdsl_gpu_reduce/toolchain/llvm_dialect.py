@@ -4,6 +4,7 @@ It works on the text, whose layout `mlir-opt` fixes: a `gpu.module` is indented 
 its symbols by four. Parsing it with xDSL would take longer than the rest of the compilation.
 """
 
+import math
 import re
 from collections import Counter
 
@@ -45,26 +46,35 @@ def device_code(converted: str, chip: Chip, keeps_c_wrappers: bool) -> str:
         body = _with_private_allocas(body)
     else:
         _refuse_names_outside_ptx(body)
-    return _HEADER.sub(_with_attributes, body)
+    return _HEADER.sub(lambda header: _with_attributes(header, chip.vendor), body)
 
 
-def _with_attributes(header: re.Match[str]) -> str:
+def _with_attributes(header: re.Match[str], vendor: Vendor) -> str:
     """Adds to a function what MLIR's conversions leave out."""
-    name, attributes = header["name"], header["attributes"] or ""
+    attributes = header["attributes"] or ""
     words = set(re.findall(r"[\w.]+", re.sub(_STRING, "", attributes)))
-    added = ""
-    if "nvvm.kernel" in words:
-        # MLIR makes the known size an upper bound, but the code is right for that size alone.
-        if "gpu.known_block_size" in words and "nvvm.reqntid" not in words:
-            attributes = attributes.replace("nvvm.maxntid", "nvvm.reqntid")
-    elif "rocdl.kernel" in words:
-        # MLIR declares at most 256 threads unless the kernel states its size.
-        if not words & {"rocdl.flat_work_group_size", "rocdl.max_flat_work_group_size"}:
-            added = f"rocdl.max_flat_work_group_size = {MAX_BLOCK_SIZE} : i32"
-    elif "convergent" not in words and not name[1:].startswith((*VENDOR_PREFIXES, "llvm.")):
+    known = re.search(r"gpu\.known_block_size = (array<i32: (.*?)>)", attributes)
+    wanted: dict[str, str] = {}
+    if not words & {"gpu.kernel", "nvvm.kernel", "rocdl.kernel"}:
         # Else LLVM may duplicate a call, and with it a barrier, into the arms of a branch.
-        added = "convergent"
-    attributes = ", ".join(filter(None, (attributes, added)))
+        if not header["name"][1:].startswith((*VENDOR_PREFIXES, "llvm.")):
+            wanted["convergent"] = "unit"
+    elif vendor is Vendor.NVIDIA:
+        wanted["nvvm.kernel"] = "unit"
+        if known:
+            # MLIR makes the known size an upper bound, but the code is right for that size alone.
+            attributes = re.sub(r", nvvm\.maxntid = array<.*?>", "", attributes)
+            wanted["nvvm.reqntid"] = known[1]
+    else:
+        wanted["rocdl.kernel"] = "unit"
+        if known:
+            wanted["rocdl.reqd_work_group_size"] = known[1]
+        if "rocdl.flat_work_group_size" not in words:
+            # MLIR's own default is 256.
+            threads = math.prod(map(int, known[2].split(","))) if known else MAX_BLOCK_SIZE
+            wanted["rocdl.max_flat_work_group_size"] = f"{threads} : i32"
+    added = [f"{key} = {value}" for key, value in wanted.items() if key not in words]
+    attributes = ", ".join(filter(None, (attributes, *added)))
     return f"{header['start'] or header['bare']} attributes {{{attributes}}}{header['end']}"
 
 

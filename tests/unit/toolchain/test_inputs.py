@@ -223,6 +223,14 @@ def test_block_limits(chip, attribute, limit):
     assert limit in compile_module(module, chip)
 
 
+@pytest.mark.parametrize(
+    ("chip", "limit"), [("sm_90", r"\.reqntid 32, 2, 1"), ("gfx942", r"reqd_workgroup_size:\s+- 32")]
+)
+def test_a_kernel_in_the_llvm_dialect_gets_its_block_too(chip, limit):
+    module = parse("gpu.module @m { llvm.func @k() attributes {gpu.kernel} { llvm.return } }")
+    assert re.search(limit, compile_module(module, chip, block=(32, 2, 1)))
+
+
 def test_functions_of_other_tools_become_convergent():
     before = """func.func private @elsewhere(f32) -> f32
       func.func @"here {"(%x: f32) -> f32 { return %x : f32 }"""
