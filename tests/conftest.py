@@ -15,7 +15,9 @@ except ToolError:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail if a test that needs no GPU skips")
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail if a test that needs no GPU skips"
+    )
 
 
 def pytest_configure(config):

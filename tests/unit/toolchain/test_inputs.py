@@ -224,7 +224,8 @@ def test_block_limits(chip, attribute, limit):
 
 
 @pytest.mark.parametrize(
-    ("chip", "limit"), [("sm_90", r"\.reqntid 32, 2, 1"), ("gfx942", r"reqd_workgroup_size:\s+- 32")]
+    ("chip", "limit"),
+    [("sm_90", r"\.reqntid 32, 2, 1"), ("gfx942", r"reqd_workgroup_size:\s+- 32")],
 )
 def test_a_kernel_in_the_llvm_dialect_gets_its_block_too(chip, limit):
     module = parse("gpu.module @m { llvm.func @k() attributes {gpu.kernel} { llvm.return } }")
