@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation
 from xdsl.traits import SymbolTable
 
@@ -31,7 +30,7 @@ from xdsl_gpu_reduce.simulator.execution.signatures import find_kernel, paramete
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Progress, Session
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef
-from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.memory.layout import Layout, is_buffer
 from xdsl_gpu_reduce.simulator.values.attributes import constant_value
 from xdsl_gpu_reduce.simulator.values.value import Value
 
@@ -110,7 +109,7 @@ class Launcher:
         bound: list[Datum] = []
         with refusing(self.op), np.errstate(all="ignore"):
             for position, parameter in enumerate(self.parameters):
-                if isinstance(parameter.type, MemRefType):
+                if is_buffer(parameter.type):
                     bound.append(self._memref(host, args, position, bound))
                 else:
                     bound.append(self.scalar(args[position], position))
@@ -126,7 +125,7 @@ class Launcher:
         layout, arg = Layout(types[position]), args[position]
         if not isinstance(arg, np.ndarray):
             problem = f": pass a NumPy array, not {arg.__class__.__name__}"
-            raise mismatch(self.op, position, layout.type, problem)
+            raise mismatch(self.op, position, types[position], problem)
         check_array(self.op, position, layout, args[position])
         if (earlier := earlier_use(self.op, types, args, position)) is not None:
             return bound[earlier]

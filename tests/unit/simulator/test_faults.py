@@ -230,7 +230,7 @@ KEEP = "\n%r = arith.addi %x, %i0 : i32"
         ("cf.br ^again\n^again: cf.br ^again\n^never:", {"limits": Limits(steps=99)}, "99 steps"),
         ("%m = memref.alloca() : memref<99999999999xi8>", {}, "raise it with `limits.memory`"),
         ("", {"grid": 1 << 23}, "raise it with `limits.threads`"),
-        ("%v = arith.constant dense<1> : vector<2x2xi32>", {}, "vectors of one fixed dimension"),
+        ("%v = arith.constant dense<1> : vector<99x99xi32>", {}, "up to 4096 elements"),
         ("%v = tensor.empty() : tensor<2xi32>", {}, "'tensor.empty' is not supported"),
     ],
 )

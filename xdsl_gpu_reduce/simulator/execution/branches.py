@@ -75,15 +75,16 @@ _ALWAYS = np.ones((1, 1, 1), np.bool_)
 
 
 def _decode_branch(op: Operation) -> Callable[[Machine, list[Datum]], list[_Edge]]:
-    if op.name not in ("cf.br", "cf.cond_br", "cf.switch"):
+    dialect, _, name = op.name.partition(".")
+    if dialect not in ("cf", "llvm") or name not in ("br", "cond_br", "switch"):
         raise Refusal("is not supported by the simulator", op)
     targets = list(op.successors)
-    if op.name == "cf.br":
+    if name == "br":
         return lambda m, operands: [(targets[0], _ALWAYS, operands)]
     ends = list(accumulate((len(target.args) for target in targets), initial=1))
     ones = element_of(op.operands[0].type).ones
     # The first successor of `cond_br` is the default of a switch whose one case is false.
-    cases = [case & ones for case in numbers(op, "case_values")] if op.name == "cf.switch" else [0]
+    cases = [case & ones for case in numbers(op, "case_values")] if name == "switch" else [0]
 
     def branch(m: Machine, operands: list[Datum]) -> list[_Edge]:
         conditions = switch_conditions(m.deciding_bits(op, operands[0], "a branch"), cases)

@@ -38,7 +38,7 @@ _HANDLERS: dict[str, Handler] = {}
 
 
 def handles(*names: str) -> Callable[[Handler], Handler]:
-    """Registers the function that decodes these ops."""
+    """Registers the function that decodes these ops. A dialect's name stands for its other ops."""
 
     def register(handler: Handler) -> Handler:
         _HANDLERS.update(dict.fromkeys(names, handler))
@@ -95,7 +95,7 @@ class Decoder:
 
     def block(self, block: Block) -> RunRegion:
         ops = list(block.ops)
-        ends = bool(ops) and ops[-1].has_trait(IsTerminator, value_if_unregistered=False)
+        ends = bool(ops) and _is_terminator(ops[-1])
         passed = [id(operand) for operand in ops[-1].operands] if ends else []
         program = [
             (op, self._op(op), [*map(id, op.operands)], [*map(id, op.results)])
@@ -140,9 +140,15 @@ class Decoder:
 
     def _op(self, op: Operation) -> Call:
         with refusing(op):
-            if (handler := _HANDLERS.get(op.name)) is None:
+            handler = _HANDLERS.get(op.name) or _HANDLERS.get(op.name.partition(".")[0])
+            if handler is None:
                 raise Unsupported("is not supported by the simulator")
             return cast(Call, handler(op, self))
+
+
+def _is_terminator(op: Operation) -> bool:
+    is_known = op.has_trait(IsTerminator, value_if_unregistered=False)
+    return is_known or bool(op.successors) or op.name == "memref.atomic_yield"
 
 
 @contextmanager

@@ -43,6 +43,8 @@ def parameter_count(op: Operation) -> int:
     """How many block arguments come before the attributions."""
     if isinstance(type := op.get_attr_or_prop("function_type"), FunctionType):
         return len(type.inputs)
+    if op.name == "llvm.func":
+        return len(op.regions[0].blocks[0].args)
     return sum(argument.type.name == "index" for argument in op.regions[0].blocks[0].args)
 
 
@@ -76,7 +78,10 @@ def _alignments(op: Operation, space: str, count: int) -> list[int]:
 def known_shape(op: Operation, what: str) -> Shape | None:
     """The kernel's `known_block_size` or `known_grid_size`."""
     sizes = numbers(op, f"known_{what}_size") or numbers(op, f"gpu.known_{what}_size")
-    return (sizes[0], sizes[1], sizes[2]) if len(sizes) == 3 else None
+    if what == "block" and not sizes:
+        sizes = numbers(op, "nvvm.reqntid") or numbers(op, "rocdl.reqd_work_group_size")
+    x, y, z, *_ = *sizes, 1, 1, 1
+    return (x, y, z) if sizes else None
 
 
 def size_operands(launch: Operation, what: str) -> Sequence[SSAValue]:

@@ -20,6 +20,8 @@ def merge(op: Operation, mask: Array, new: Datum, old: Datum) -> Datum:
         return choose(mask, new, old)
     if not isinstance(new, MemRef):
         return tuple(merge_all(op, mask, new, old))
+    if _has_no_value(new) or _has_no_value(old):
+        return old if _has_no_value(new) else new
     if new.buffer is not old.buffer or len(new.sizes) != len(old.sizes):
         raise Refusal("gives different allocations to different threads: not supported", op)
 
@@ -28,6 +30,11 @@ def merge(op: Operation, mask: Array, new: Datum, old: Datum) -> Datum:
 
     sizes, strides = map(either, new.sizes, old.sizes), map(either, new.strides, old.strides)
     return MemRef(new.buffer, either(new.offset, old.offset), tuple(sizes), tuple(strides))
+
+
+def _has_no_value(memref: MemRef) -> bool:
+    """Poison may be taken for any value."""
+    return memref.buffer.op.name in ("ub.poison", "llvm.mlir.poison", "llvm.mlir.undef")
 
 
 def merge_all(

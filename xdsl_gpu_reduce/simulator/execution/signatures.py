@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, i8
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.utils.type import get_element_type_or_self
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.captures import captures, is_constant
@@ -28,7 +30,7 @@ def kernels_in(module: Operation) -> dict[str, Operation]:
     while pending:
         op, name = pending.pop()
         name = keyword(op, "sym_name") if op.get_attr_or_prop("sym_name") else name
-        if is_kernel(op):
+        if is_kernel(op) and op.regions[0].blocks:
             counts[name] = counts.get(name, 0) + 1
             found[name if counts[name] == 1 else f"{name}#{counts[name]}"] = op
         else:
@@ -57,6 +59,30 @@ def parameters(kernel: Operation) -> list[SSAValue]:
     if kernel.name != "gpu.launch":
         return list(kernel.regions[0].blocks[0].args[: parameter_count(kernel)])
     return [value for value in captures(kernel) if not is_constant(value)]
+
+
+def parameter_type(parameter: SSAValue) -> Attribute:
+    """Its type, or for a pointer a flat memref of the scalars first accessed through it."""
+    if parameter.type.name != "llvm.ptr":
+        return parameter.type
+    return MemRefType(get_element_type_or_self(_pointee(parameter) or i8), [DYNAMIC_INDEX])
+
+
+def _pointee(pointer: SSAValue) -> Attribute | None:
+    derived = [pointer]
+    for value in derived:
+        for use in value.uses:
+            op, passed_on = use.operation, list[SSAValue]()
+            if op.name.endswith(("load", "store", "gather", "scatter", "atomicrmw")):
+                return (op.results or op.operands)[0].type
+            if op.name in ("llvm.call", "func.call") and op.get_attr_or_prop("callee"):
+                entry = lookup(op, "callee").regions[0].first_block
+                passed_on += entry.args[use.index : use.index + 1] if entry else ()
+            # The pointer may be in a struct, or be one of the arguments of a loop or a branch.
+            blocks = (*op.successors, *(block for region in op.regions for block in region.blocks))
+            passed_on += (*op.results, *(argument for block in blocks for argument in block.args))
+            derived += [new for new in passed_on if "ptr" in str(new.type) and new not in derived]
+    return None
 
 
 def static_shape(memref: SSAValue) -> tuple[int | None, ...]:

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     MemRefType,
     NoneAttr,
     UnrankedMemRefType,
+    i8,
 )
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
@@ -34,6 +35,7 @@ from xdsl_gpu_reduce.simulator.values.elements import (
     Unsupported,
     element_of,
     length_of,
+    shape_of,
 )
 from xdsl_gpu_reduce.targets.chips import Chip
 
@@ -41,20 +43,29 @@ from xdsl_gpu_reduce.targets.chips import Chip
 _SPACES = {3: Space.WORKGROUP, 5: Space.PRIVATE}
 
 
+def is_buffer(type: Attribute) -> bool:
+    return type.name in ("memref", "llvm.ptr")
+
+
 class Layout:
-    """A memref type, taken apart."""
+    """A memref type, taken apart. A pointer counts as a memref of bytes."""
 
     def __init__(self, type: Attribute) -> None:
+        self.is_pointer = type.name == "llvm.ptr"
+        if self.is_pointer:
+            type = MemRefType(i8, [DYNAMIC_INDEX])
         if not isinstance(type, MemRefType | UnrankedMemRefType):
             raise Unsupported(f"has the type {type} where the simulator needs a memref")
         self.type = cast(MemRefType[Attribute], type)
         self.element: Element = element_of(self.type.element_type)
         self.length = length_of(self.type.element_type)
-        self.item_size = item_size(self.element, self.length)
-
-    @property
-    def alignment(self) -> int:
-        return min(self.element.size, 16) * (self.item_size // self.element.size)
+        # LLVM makes a vector of several dimensions an array of its rows.
+        row = (1, *shape_of(self.type.element_type))[-1]
+        self.item_size = item_size(self.element, row) * (self.length // row)
+        if row < self.length and row.bit_count() > 1:
+            raise Unsupported(f"has the type {type}, whose rows LLVM pads to a power of two")
+        aligned = 1 if self.type.element_type.name == "complex" else item_size(self.element, row)
+        self.alignment = min(self.element.size, 16) * max(aligned // self.element.size, 1)
 
     @property
     def shape(self) -> tuple[int | None, ...]:

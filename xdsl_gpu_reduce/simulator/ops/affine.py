@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
@@ -20,12 +21,12 @@ from xdsl.ir.affine import (
 
 from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
 from xdsl_gpu_reduce.simulator.machine.faults import Problem
-from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
+from xdsl_gpu_reduce.simulator.machine.state import Datum, Index, Machine
 from xdsl_gpu_reduce.simulator.ops.control import decode_arms, decode_counted_loop, run_arms
-from xdsl_gpu_reduce.simulator.ops.memrefs import decode_load, decode_store
-from xdsl_gpu_reduce.simulator.values.attributes import data, number
+from xdsl_gpu_reduce.simulator.ops.vector.access import decode_vector_load, decode_vector_store
+from xdsl_gpu_reduce.simulator.values.attributes import data, flag, number, numbers
 from xdsl_gpu_reduce.simulator.values.elements import I64, Array
-from xdsl_gpu_reduce.simulator.values.value import Value
+from xdsl_gpu_reduce.simulator.values.value import Value, from_integers
 
 _OPERATORS: dict[AffineBinaryOpKind, Callable[[Any, Any], Array]] = {
     AffineBinaryOpKind.Add: operator.add,
@@ -73,6 +74,41 @@ def _apply(op: Operation, decoder: Decoder) -> RunOp:
     return run
 
 
+def _basis(m: Machine, op: Operation, dynamic: Sequence[Value]) -> list[Index]:
+    given = (m.index(op, size, "a basis") for size in dynamic)
+    return [next(given) if size == DYNAMIC_INDEX else size for size in numbers(op, "static_basis")]
+
+
+@handles("affine.delinearize_index")
+def _delinearize(op: Operation, decoder: Decoder) -> RunOp:
+    def delinearize(m: Machine, linear: Value, *dynamic: Value) -> list[Value]:
+        rest, digits = m.index(op, linear, "an affine expression"), list[Index]()
+        for size in _basis(m, op, dynamic)[::-1][: len(op.results) - 1]:
+            m.forbid(Problem.OPERAND, op, size <= 0, "has a basis that is not positive")
+            rest, digits = rest // size, [rest % size, *digits]
+        return [from_integers(I64, index) for index in (rest, *digits)]
+
+    return delinearize
+
+
+@handles("affine.linearize_index")
+def _linearize(op: Operation, decoder: Decoder) -> RunOp:
+    count = len(op.operands) - numbers(op, "static_basis").count(DYNAMIC_INDEX)
+    reason, disjoint = "in thread {thread} an index is outside its basis", flag(op, "disjoint")
+
+    def linearize(m: Machine, *operands: Value) -> Value:
+        total, *rest = (
+            np.asarray(m.index(op, v, "an affine expression")) for v in operands[:count]
+        )
+        basis, overlaps = _basis(m, op, operands[count:]), np.zeros((1, 1, 1), np.bool_)
+        for index, size in zip(rest, basis[len(basis) - len(rest) :], strict=True):
+            total, overlaps = total * size + index, overlaps | (index < 0) | (index >= size)
+        result = from_integers(I64, total)
+        return m.undefine(op, result, I64, overlaps & disjoint, reason, poison=True)
+
+    return linearize
+
+
 @handles("affine.for")
 def _for(op: Operation, decoder: Decoder) -> RunOp:
     lower, upper = data(op, "lowerBoundMap"), data(op, "upperBoundMap")
@@ -106,7 +142,7 @@ def _if(op: Operation, decoder: Decoder) -> RunOp:
 @handles("affine.load", "affine.vector_load", "affine.store", "affine.vector_store")
 def _access(op: Operation, decoder: Decoder) -> RunOp:
     map, stores = data(op, "map"), op.name.endswith("store")
-    access = (decode_store if stores else decode_load)(op, decoder)
+    access = (decode_vector_store if stores else decode_vector_load)(op, decoder)
 
     def run(m: Machine, *operands: Datum) -> Datum:
         indices = _apply_map(m, op, map, operands[1 + stores :])

@@ -13,9 +13,10 @@ from xdsl_gpu_reduce.simulator.execution.kernels import decode_function
 from xdsl_gpu_reduce.simulator.execution.merging import merge_all, narrow
 from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, RunRegion
+from xdsl_gpu_reduce.simulator.ops.llvm.intrinsics import decode_library_call
 from xdsl_gpu_reduce.simulator.ops.printing import decode_runner_call
 from xdsl_gpu_reduce.simulator.values.attributes import flag, keyword, numbers
-from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element, element_of
+from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element, Unsupported, element_of
 from xdsl_gpu_reduce.simulator.values.value import Value
 
 
@@ -121,11 +122,14 @@ def _execute_region(op: Operation, decoder: Decoder) -> RunOp:
     return lambda m: body(m, ())
 
 
-@handles("func.call")
+@handles("func.call", "llvm.call")
 def _call(op: Operation, decoder: Decoder) -> RunOp:
+    if op.get_attr_or_prop("callee") is None:
+        raise Unsupported("calls through a pointer, which the simulator does not support")
     callee = lookup(op, "callee")
     if not callee.regions or not callee.regions[0].blocks:
-        return decode_runner_call(op, keyword(callee, "sym_name"), decoder)
+        decode = decode_runner_call if decoder.chip is None else decode_library_call
+        return decode(op, keyword(callee, "sym_name"))
     functions = decoder.functions
     if callee not in functions:
         functions[callee] = lambda m, arguments: []  # Stands in while a recursion is decoded.
@@ -151,6 +155,6 @@ def _assert(op: Operation, decoder: Decoder) -> RunOp:
     )
 
 
-@handles("ub.unreachable", "llvm.unreachable")
+@handles("ub.unreachable", "llvm.unreachable", "llvm.intr.trap")
 def _unreachable(op: Operation, decoder: Decoder) -> RunOp:
     return lambda m: m.forbid(Problem.OPERAND, op, True, "is reached")

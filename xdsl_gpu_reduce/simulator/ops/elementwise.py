@@ -11,8 +11,14 @@ from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.values import arithmetic
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function, binary, function
-from xdsl_gpu_reduce.simulator.values.attributes import constant_value, data, number
-from xdsl_gpu_reduce.simulator.values.elements import I1, Unsupported, element_of, length_of
+from xdsl_gpu_reduce.simulator.values.attributes import constant_value, data, flag, number
+from xdsl_gpu_reduce.simulator.values.elements import (
+    I1,
+    I64,
+    Element,
+    Unsupported,
+    element_of,
+)
 from xdsl_gpu_reduce.simulator.values.value import POISON, Value, choose, uniform, worst_cause
 
 
@@ -64,6 +70,19 @@ def _pass_undefined(f: Function, operands: Sequence[Value], result: Value) -> Va
     return result.with_undefined(np.where(whole, ones, undefined), cause)
 
 
+_LLVM = {
+    **{name: f"{name}i" for name in ("add", "sub", "mul", "and", "or", "xor", "shl", "trunc")},
+    **{f"{s}{name}": f"{name}{s}i" for name in ("div", "rem") for s in "su"},
+    **{f"intr.{s}{name}": f"{name}{s}i" for name in ("min", "max") for s in "su"},
+    **{f"f{name}": f"{name}f" for name in ("add", "sub", "mul", "div", "rem", "neg", "cmp")},
+    **{f"intr.{name}": f"{name}f" for name in ("minnum", "maxnum", "minimum", "maximum", "pow")},
+    **{name: name for name in ("sitofp", "uitofp", "fptosi", "fptoui")},
+    **{f"intr.{name}": name for name in (*arithmetic.FLOAT_FUNCTIONS, "ctpop", "ctlz", "cttz")},
+    **{"lshr": "shrui", "ashr": "shrsi", "zext": "extui", "sext": "extsi", "icmp": "cmpi"},
+    **{"fpext": "extf", "fptrunc": "truncf", "intr.abs": "absi", "intr.fabs": "absf"},
+    **{"intr.fmuladd": "fma", "intr.powi": "fpowi", "intr.usub.sat": "usub_sat"},
+    **{"intr.rint": "roundeven", "intr.nearbyint": "roundeven"},
+}
 _ALIASES = {
     "arith.index_cast": "extsi",
     "arith.index_castui": "extui",
@@ -72,48 +91,65 @@ _ALIASES = {
     "vector.fma": "fma",
     # The rest of `index` is `arith` without the final i.
     **{f"index.{name[:-1]}": name for name in arithmetic.NAMES if name.endswith("i")},
+    **{f"{dialect}.{name}": name for dialect in ("arith", "math") for name in arithmetic.NAMES},
+    **{f"llvm.{name}": ours for name, ours in _LLVM.items()},
+}
+# The properties that make a result poison, and the flags that `function` has for them.
+_PROMISES = {
+    "isExact": "exact",
+    "isDisjoint": "disjoint",
+    "nonNeg": "nneg",
+    "is_zero_poison": "nonzero",
+    "is_int_min_poison": "nmin",
 }
 
 
-@handles(*_ALIASES, *(f"{d}.{name}" for d in ("arith", "math") for name in arithmetic.NAMES))
-def _elementwise(op: Operation, decoder: Decoder) -> RunOp:
+def _flags(op: Operation) -> frozenset[str]:
+    bits = number(op, "overflowFlags")
+    wraps = data(op, "overflowFlags") or ["nsw"] * (bits & 1) + ["nuw"] * (bits >> 1)
+    return frozenset((*map(str, wraps), *(_PROMISES[name] for name in _PROMISES if flag(op, name))))
+
+
+@handles(*_ALIASES.keys() - {"llvm.icmp"})
+def decode_elementwise(op: Operation, decoder: Decoder) -> RunOp:
     operands = tuple(element_of(operand.type) for operand in op.operands)
-    result = element_of(op.results[0].type)
-    name = _ALIASES.get(op.name) or op.name.partition(".")[2]
+    name, result = _ALIASES[op.name], element_of(op.results[0].type)
     if name in ("extsi", "extui") and result.width <= operands[0].width:
         name = "trunci"
-    if name == "truncf" and op.get_attr_or_prop("roundingmode") is not None:
-        raise Unsupported("has a rounding mode, which the simulator does not support")
-    flags = frozenset(map(str, data(op, "overflowFlags") or ()))
-    named = op.name == "index.cmp"
-    predicate = arithmetic.PREDICATES.index(data(op, "pred")) if named else number(op, "predicate")
-    return lift(op, function(name, operands, result, predicate, flags))
+    mode = number(op, "predicate") or number(op, "roundingmode")
+    if op.name == "index.cmp":
+        mode = arithmetic.PREDICATES.index(data(op, "pred"))
+    return lift(op, function(name, operands, result, mode, _flags(op)))
 
 
-@handles("arith.constant", "llvm.mlir.constant", "index.constant", "index.bool.constant")
+def lift_comparison(op: Operation, predicate: str, element: Element) -> Call:
+    return lift(op, function("cmpi", (element,) * 2, I1, arithmetic.PREDICATES.index(predicate)))
+
+
+@handles("arith.constant", "index.constant", "index.bool.constant", "complex.constant")
 def _constant(op: Operation, decoder: Decoder) -> RunOp:
     value = constant_value(op)
     return lambda m: value
 
 
-@handles("ub.poison", "llvm.mlir.poison", "llvm.mlir.undef")
-def _poison(op: Operation, decoder: Decoder) -> RunOp:
-    type = op.results[0].type
-    element, poison = element_of(type), op.name.endswith("poison")
-    zero = uniform(element, 0, length_of(type))
-    return lambda m: m.undefine(op, zero, element, m.exists, "it has no value", poison=poison)
+@handles("index.sizeof")
+def _index_width(op: Operation, decoder: Decoder) -> RunOp:
+    return lambda m: uniform(I64, I64.width)
 
 
-@handles("arith.select")
+@handles("arith.select", "llvm.select")
 def _select(op: Operation, decoder: Decoder) -> RunOp:
     def select_other(m: Machine, condition: Value, a: Datum, b: Datum) -> Datum:
         chosen = narrow(m.active, m.deciding_bits(op, condition, "an address"))
         return a if chosen is m.active else b if chosen is None else merge(op, chosen, a, b)
 
     try:
-        element = element_of(op.results[0].type)
+        return lift_select(op, element_of(op.results[0].type))
     except Unsupported:
         return select_other
+
+
+def lift_select(op: Operation, element: Element) -> Call:
     f = function("select", (I1, element, element), element)
     ones = np.array(element.ones, element.dtype)
 
@@ -145,5 +181,5 @@ def _extended_product(op: Operation, decoder: Decoder) -> RunOp:
 def _extended_sum(op: Operation, decoder: Decoder) -> RunOp:
     element = element_of(op.results[0].type)
     add = lift(op, binary("addi", element))
-    below = lift(op, function("cmpi", (element, element), I1, arithmetic.PREDICATES.index("ult")))
+    below = lift_comparison(op, "ult", element)
     return lambda m, a, b: [total := add(m, a, b), below(m, total, a)]

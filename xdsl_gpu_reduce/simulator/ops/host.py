@@ -12,7 +12,7 @@ from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.memory.layout import Layout, checked_window
 from xdsl_gpu_reduce.simulator.ops.printing import PUNCTUATION, print_value
 from xdsl_gpu_reduce.simulator.values.attributes import data, keyword
-from xdsl_gpu_reduce.simulator.values.elements import Unsupported, element_of
+from xdsl_gpu_reduce.simulator.values.elements import Unsupported, element_of, shape_of
 
 
 def _require_host(decoder: Decoder) -> None:
@@ -22,7 +22,10 @@ def _require_host(decoder: Decoder) -> None:
 
 @handles("gpu.host_register", "gpu.host_unregister", "gpu.set_default_device", "gpu.wait")
 def _nothing(op: Operation, decoder: Decoder) -> RunOp:
-    return lambda m, *operands: None
+    def run(m: Machine, *operands: Datum) -> None:
+        pass
+
+    return run
 
 
 @handles("gpu.launch", "gpu.launch_func")
@@ -80,7 +83,11 @@ def _print(op: Operation, decoder: Decoder) -> RunOp:
         text = data(op, "stringLiteral")
         return lambda m: m.session.write(end if text is None else text)
     type = op.operands[0].type
-    scalar, template = (type.element_type, "( {} )") if isa(type, VectorType) else (type, "{}")
+    scalar, template = type, "{}"
+    if isa(type, VectorType):
+        scalar = type.element_type
+        for size in reversed(shape_of(type) or (1,)):
+            template = f"( {', '.join([template] * size)} )"
     unsigned = not isa(scalar, IntegerType) or scalar.signedness.data is Signedness.UNSIGNED
     element = element_of(type)
     return lambda m, value: print_value(m, op, value, element, template + end, unsigned)

@@ -4,73 +4,47 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr
+from xdsl.dialects.builtin import DYNAMIC_INDEX, UnitAttr
 from xdsl.ir import Attribute, Operation
-from xdsl.utils.hints import isa
 
-from xdsl_gpu_reduce.dialects.memref import AtomicRMWOp
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator.execution.decoder import Call, Decoder, RunOp, handles, lookup
-from xdsl_gpu_reduce.simulator.execution.merging import merge
 from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Index, Machine, pick
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, row_major
 from xdsl_gpu_reduce.simulator.memory.layout import Layout, write_array
-from xdsl_gpu_reduce.simulator.memory.races import Mode
-from xdsl_gpu_reduce.simulator.ops.elementwise import lift
-from xdsl_gpu_reduce.simulator.values.arithmetic import NAMES, binary
+from xdsl_gpu_reduce.simulator.ops.addresses import confine, locate
 from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, data, number, numbers
-from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Unsupported, length_of
+from xdsl_gpu_reduce.simulator.values.elements import (
+    I64,
+    Array,
+    Unsupported,
+    length_of,
+    require_whole_bytes,
+)
 from xdsl_gpu_reduce.simulator.values.value import Value, from_integers
 
 _Address = Callable[[Machine, MemRef, Sequence[Value]], Array]
 
 
-def _decode_address(op: Operation, layout: Layout, accessed: Attribute) -> _Address:
+def decode_address(op: Operation, layout: Layout, accessed: Attribute) -> _Address:
     """Computes and checks the address, in bytes, of an access to a value of type `accessed`."""
-    element, length = layout.element, length_of(accessed)
-    items = length // layout.length
-    if items > 1 and element.width != 8 * element.size:
-        raise Unsupported(f"accesses {accessed}, which LLVM packs tighter than {layout.type}")
+    items, size = length_of(accessed) // layout.length, length_of(accessed) * layout.element.size
+    if items > 1:
+        require_whole_bytes(accessed)
     alignment = max(number(op, "alignment"), layout.alignment)
-    size = length * element.size
 
     def address(m: Machine, memref: MemRef, operands: Sequence[Value]) -> Array:
-        buffer, start = memref.buffer, memref.offset
-        if buffer.freed:
-            m.forbid(Problem.ADDRESS, op, True, "accesses memory that was freed")
-        indices = [m.index(op, operand) for operand in operands]
-        for axis, index in enumerate(indices):
-            reach = items if axis == len(indices) - 1 else 1
-            outside = (index < 0) | (index > memref.sizes[axis] - reach)
-            if outside is not False and (at := m.first(np.asarray(outside))):
-                shape = "x".join(str(pick(n, at)) for n in memref.sizes)
-                what = f"{items} elements from index" if items > 1 else "index"
-                where = [pick(i, at) for i in indices]
-                m.fail(Problem.ADDRESS, op, at, f"is out of bounds: {what} {where}, shape {shape}")
-            start = start + index * memref.strides[axis]
-        if (outside := (start < 0) | (start > buffer.size - size)) is not False:
-            message = f"is out of bounds: its memref reaches past the {buffer.size} bytes allocated"
-            m.forbid(Problem.ADDRESS, op, outside, message)
-        if (askew := (start | buffer.alignment) & alignment - 1 != 0) is not False and (
-            at := m.first(np.asarray(askew))
-        ):
-            message = (
-                f"needs an alignment of {alignment} bytes, but accesses byte {pick(start, at)} "
-                f"of a buffer that is aligned to {buffer.alignment}"
-            )
-            m.fail(Problem.ADDRESS, op, at, message)
-        if isinstance(start, int):
-            return np.array([[[start]]])
-        return np.where(outside | askew, 0, start)  # For the threads that are switched off.
+        start = locate(m, op, memref, [m.index(op, operand) for operand in operands], items)
+        return confine(m, op, memref.buffer, start, size, alignment)
 
     return address
 
 
-@handles("memref.load", "vector.load")
+@handles("memref.load")
 def decode_load(op: Operation, decoder: Decoder) -> Call:
     layout, type = Layout(op.operands[0].type), op.results[0].type
-    address, length = _decode_address(op, layout, type), length_of(type)
+    address, length = decode_address(op, layout, type), length_of(type)
 
     def load(m: Machine, memref: MemRef, *indices: Value) -> Value:
         return memref.buffer.load(m, op, address(m, memref, indices), layout.element, length)
@@ -78,45 +52,15 @@ def decode_load(op: Operation, decoder: Decoder) -> Call:
     return load
 
 
-@handles("memref.store", "vector.store")
+@handles("memref.store")
 def decode_store(op: Operation, decoder: Decoder) -> Call:
     layout = Layout(op.operands[1].type)
-    address = _decode_address(op, layout, op.operands[0].type)
+    address = decode_address(op, layout, op.operands[0].type)
 
     def store(m: Machine, value: Value, memref: MemRef, *indices: Value) -> None:
         memref.buffer.store(m, op, address(m, memref, indices), layout.element, value)
 
     return store
-
-
-@handles("memref.atomic_rmw")
-def _atomic(op: Operation, decoder: Decoder) -> RunOp:
-    layout = Layout(op.operands[1].type)
-    address, element = _decode_address(op, layout, op.operands[0].type), layout.element
-    kind = AtomicRMWOp.KINDS[number(op, "kind")]
-    name = kind if kind in NAMES else f"{kind}i"
-    combine = None if kind == "assign" else lift(op, binary(name, element))
-
-    def atomic(m: Machine, value: Value, memref: MemRef, *indices: Value) -> Value:
-        """Threads that share an address take turns, in linear order."""
-        buffer, start, entered = memref.buffer, address(m, memref, indices), m.active
-        shape = (len(m.blocks), m.lane_count, 1)
-        places = np.broadcast_to(buffer.start + start, shape).ravel()
-        waiting, result = np.flatnonzero(np.broadcast_to(entered, shape)), None
-        while len(waiting):
-            firsts = np.unique(places[waiting], return_index=True)[1]
-            m.active = np.zeros(shape, np.bool_)
-            m.active.flat[waiting[firsts]] = True
-            waiting = np.delete(waiting, firsts)
-            old = buffer.load(m, op, start, element, 1, Mode.ATOMIC)
-            new = combine(m, old, value) if combine else value
-            buffer.store(m, op, start, element, new, Mode.ATOMIC)
-            result = merge(op, m.active, old, result)
-        m.active = entered
-        assert result is not None
-        return result
-
-    return atomic
 
 
 def uniform_sizes(m: Machine, op: Operation, sizes: Sequence[Index]) -> tuple[int, ...]:
@@ -161,6 +105,19 @@ def _get_global(op: Operation, decoder: Decoder) -> RunOp:
     space = Space.WORKGROUP if layout.space is Space.WORKGROUP else Space.GLOBAL
     initial = declaration.get_attr_or_prop("initial_value")
     alignment = number(declaration, "alignment")
+    return decode_global(declaration, decoder, layout, space, initial, alignment)
+
+
+def decode_global(
+    declaration: Operation,
+    decoder: Decoder,
+    layout: Layout,
+    space: Space,
+    initial: Attribute | None,
+    alignment: int,
+) -> RunOp:
+    has_bits = space is Space.GLOBAL and not isinstance(initial, UnitAttr | None)
+    bits = constant_bits(initial, layout.element) if has_bits else None
 
     def get_global(m: Machine) -> MemRef:
         if declaration in m.session.globals:
@@ -168,22 +125,22 @@ def _get_global(op: Operation, decoder: Decoder) -> RunOp:
         memref = layout.declare(m, declaration, decoder.chip, space, declaration, alignment)
         if space is Space.GLOBAL:
             m.session.globals[declaration] = memref
-            if isa(initial, DenseIntOrFPElementsAttr):
-                write_array(memref, layout, constant_bits(initial, layout.element))
+            if bits is not None:
+                write_array(memref, layout, bits)
         return memref
 
     return get_global
 
 
 @handles("gpu.dynamic_shared_memory")
-def _dynamic_shared_memory(op: Operation, decoder: Decoder) -> RunOp:
+def decode_dynamic_shared_memory(op: Operation, decoder: Decoder) -> RunOp:
     layout, space = Layout(op.results[0].type), Space.WORKGROUP
 
     def dynamic_shared_memory(m: Machine) -> MemRef:
         size = m.dynamic_workgroup_bytes
         if size is None:  # No launch op gave a size: a usual amount, which leaves room for more.
             size = 32 * 1024
-        return layout.declare(m, op, decoder.chip, space, op.name, 16, [size])
+        return layout.declare(m, op, decoder.chip, space, "dynamic", 16, [size])
 
     return dynamic_shared_memory
 
@@ -217,6 +174,27 @@ def _dim(op: Operation, decoder: Decoder) -> RunOp:
 @handles("memref.rank")
 def _rank(op: Operation, decoder: Decoder) -> RunOp:
     return lambda m, memref: from_integers(I64, len(memref.sizes))
+
+
+@handles("memref.extract_strided_metadata")
+def _metadata(op: Operation, decoder: Decoder) -> RunOp:
+    size = Layout(op.operands[0].type).item_size
+
+    def metadata(m: Machine, memref: MemRef) -> list[Datum]:
+        parts = (memref.offset // size, *memref.sizes, *(n // size for n in memref.strides))
+        return [MemRef(memref.buffer, 0, (), ()), *(from_integers(I64, part) for part in parts)]
+
+    return metadata
+
+
+@handles("memref.transpose")
+def _transpose(op: Operation, decoder: Decoder) -> RunOp:
+    axes = [expr.position for expr in data(op, "permutation").results]
+    return lambda m, source: replace(
+        source,
+        sizes=tuple(source.sizes[axis] for axis in axes),
+        strides=tuple(source.strides[axis] for axis in axes),
+    )
 
 
 @handles("vector.type_cast")

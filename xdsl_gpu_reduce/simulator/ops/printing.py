@@ -26,10 +26,10 @@ def format_scalars(bits: Array, element: Element, unsigned: bool = False) -> lis
     return ["-nan" if x != x and negative else f"{x:g}" for x, negative in pairs]
 
 
-def decode_runner_call(op: Operation, name: str, decoder: Decoder) -> RunOp:
-    """A call to a function that the module only declares."""
+def decode_runner_call(op: Operation, name: str) -> RunOp:
+    """A call by the host to a function that the module only declares."""
     name, count = name.removeprefix("_mlir_ciface_"), len(op.operands)
-    if decoder.chip is not None or op.results:
+    if op.results:
         pass
     elif (
         re.fullmatch(r"printMemref(1d)?(I8|I16|I32|I64|Ind|F16|BF16|F32|F64)", name) and count == 1
@@ -48,7 +48,7 @@ def print_value(
     m: Machine, op: Operation, value: Value, element: Element, template: str, unsigned: bool
 ) -> None:
     m.require_defined(op, value, "prints an undefined value")
-    m.session.write(template.format(", ".join(format_scalars(value.bits, element, unsigned))))
+    m.session.write(template.format(*format_scalars(value.bits, element, unsigned)))
 
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d{0,3}(?:\.\d{0,3})?)(?:hh|h|ll|l|z)?(.?)", re.DOTALL)

@@ -1,5 +1,6 @@
 """Who a thread is, and where all threads of a block meet."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -10,8 +11,8 @@ from xdsl_gpu_reduce.simulator.execution.kernels import block_id, thread_id
 from xdsl_gpu_reduce.simulator.machine.faults import Problem, name_all
 from xdsl_gpu_reduce.simulator.machine.state import Index, Machine
 from xdsl_gpu_reduce.simulator.machine.trace import Barrier
-from xdsl_gpu_reduce.simulator.values.attributes import keyword, number
-from xdsl_gpu_reduce.simulator.values.elements import element_of
+from xdsl_gpu_reduce.simulator.values.attributes import data, number
+from xdsl_gpu_reduce.simulator.values.elements import I32, element_of
 from xdsl_gpu_reduce.simulator.values.value import Value, from_integers
 from xdsl_gpu_reduce.targets.chips import Vendor
 
@@ -28,22 +29,68 @@ _SIZES: dict[str, Callable[[Machine, int], Index]] = {
     "gpu.subgroup_size": lambda m, _: m.subgroup_size,
     "gpu.num_subgroups": lambda m, _: m.lane_count // m.subgroup_size,
 }
+_LANE_MASKS = {
+    "eq": np.equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_SREG = "nvvm.read.ptx.sreg"
+# The op of the `gpu` dialect that each of the vendors' stands for.
+_ALIASES = {
+    f"{_SREG}.laneid": "gpu.lane_id",
+    f"{_SREG}.warpsize": "gpu.subgroup_size",
+    "rocdl.wavefrontsize": "gpu.subgroup_size",
+    **{
+        f"{prefix}.{axis}": name
+        for name, *prefixes in (
+            ("gpu.thread_id", f"{_SREG}.tid", "rocdl.workitem.id"),
+            ("gpu.block_id", f"{_SREG}.ctaid", "rocdl.workgroup.id"),
+            ("gpu.block_dim", f"{_SREG}.ntid", "rocdl.workgroup.dim"),
+            ("gpu.grid_dim", f"{_SREG}.nctaid", "rocdl.grid.dim"),
+        )
+        for prefix in prefixes
+        for axis in "xyz"
+    },
+}
+_VENDORS = {"nvvm": Vendor.NVIDIA, "rocdl": Vendor.AMD, "amdgpu": Vendor.AMD}
 
 
-@handles(*_IDS, *_SIZES)
+def require_vendor(op: Operation, decoder: Decoder) -> None:
+    """An op of a vendor's dialect runs only on that vendor's chips."""
+    if vendor := _VENDORS.get(op.name.partition(".")[0]):
+        decoder.require(op, vendor)
+
+
+@handles(*_IDS, *_SIZES, *_ALIASES)
 def _id(op: Operation, decoder: Decoder) -> RunOp:
     decoder.device()
-    read, axis = _IDS.get(op.name) or _SIZES[op.name], "xyz".find(keyword(op, "dimension"))
-    element, bound = element_of(op.results[0].type), number(op, "upper_bound")
+    require_vendor(op, decoder)
+    name = _ALIASES.get(op.name, op.name)
+    read, axis = _IDS.get(name) or _SIZES[name], "xyz".find(data(op, "dimension") or op.name[-1])
+    element, low, high, promise = element_of(op.results[0].type), 0, 0, ""
+    if bound := number(op, "upper_bound"):
+        high, promise = bound + (name in _SIZES), f"exceeds its upper_bound of {bound}"
+    elif span := re.search(r", *(\d+), *(-?\d+)>", str(op.get_attr_or_prop("range"))):
+        low, high = int(span[1]), int(span[2]) & element.ones
+        promise = f"is outside its range of {low} to {high - 1}"
 
     def run(m: Machine) -> Value:
         result = read(m, axis)
-        if bound:
-            beyond = result >= bound + (op.name in _SIZES)
-            m.forbid(Problem.LAUNCH, op, beyond, f"exceeds its upper_bound of {bound}")
+        if high:
+            m.forbid(Problem.LAUNCH, op, (result < low) | (result >= high), promise)
         return from_integers(element, result)
 
     return run
+
+
+@handles(*(f"{_SREG}.lanemask.{relation}" for relation in _LANE_MASKS))
+def _lane_mask(op: Operation, decoder: Decoder) -> RunOp:
+    require_vendor(op, decoder)
+    lanes = np.arange(32)
+    masks = (_LANE_MASKS[op.name[-2:]](lanes, lanes[:, None]) << lanes).sum(axis=1)
+    return lambda m: from_integers(I32, masks[m.lane])
 
 
 def require_all(m: Machine, op: Operation, group_size: int, message: str) -> None:
@@ -57,9 +104,9 @@ def require_all(m: Machine, op: Operation, group_size: int, message: str) -> Non
         m.fail(Problem.DIVERGENCE, op, at, f"{message} {name_all('thread', missing.tolist())}")
 
 
-def wait_for_all(m: Machine, op: Operation) -> None:
+def wait_for_all(m: Machine, op: Operation, orders_global: bool = True) -> None:
     require_all(m, op, m.lane_count, "is a barrier that is not reached by")
-    m.barrier(orders_global=op.name != "amdgpu.lds_barrier")
+    m.barrier(orders_global)
     if m.trace is not None:
         m.trace.append(Barrier(op))
 
@@ -67,6 +114,5 @@ def wait_for_all(m: Machine, op: Operation) -> None:
 @handles("gpu.barrier", "amdgpu.lds_barrier", "rocdl.barrier", "nvvm.barrier0")
 def _barrier(op: Operation, decoder: Decoder) -> RunOp:
     decoder.device()
-    if op.name != "gpu.barrier":
-        decoder.require(op, Vendor.NVIDIA if op.name.startswith("nvvm") else Vendor.AMD)
-    return lambda m: wait_for_all(m, op)
+    require_vendor(op, decoder)
+    return lambda m: wait_for_all(m, op, orders_global=op.name != "amdgpu.lds_barrier")

@@ -46,7 +46,10 @@ def function(
     predicate: int = 0,
     flags: frozenset[str] = frozenset(),
 ) -> Function:
-    """`name` is one of `NAMES`; `flags` are `nsw` and `nuw`."""
+    """`name` is one of `NAMES`. `predicate` numbers a comparison's, or `truncf`'s rounding mode.
+
+    `flags` are promises that make the result poison if broken: `nsw`, `nuw`, `exact`, `_BROKEN`'s.
+    """
     return _function(name, operands, result, predicate, flags)
 
 
@@ -57,6 +60,8 @@ def _function(
     source = operands[0]
     if name in _COMPARISONS:
         compute = _COMPARISONS[name](source, predicate)
+    elif name == "truncf" and predicate:
+        compute = _directed(source, result, predicate)
     elif name in _CASTS:
         compute = partial(_CASTS[name], source, result)
     else:
@@ -79,13 +84,14 @@ def arith_name(kind: str, element: Element) -> str:
     return kind
 
 
+@cache
 def identity(name: str, e: Element) -> int | None:
     """The neutral element's bits, for the ops that are associative and commutative."""
     if e.floating is None:
         neutral = {"muli": 1, "andi": e.ones, "minui": e.ones, "minsi": e.sign - 1, "maxsi": e.sign}
         return 0 if name in ("addi", "ori", "xori", "maxui") else neutral.get(name)
-    one = e.infinity >> 1 & e.infinity
-    neutral = {"addf": e.sign, "mulf": one, "minimumf": e.infinity, "maximumf": e.sign | e.infinity}
+    zero, one = e.round(np.array([-0.0, 1.0])).tolist()
+    neutral = {"addf": zero, "mulf": one, "minimumf": e.infinity, "maximumf": e.sign | e.infinity}
     return e.nan if name in ("minnumf", "maxnumf") else neutral.get(name)
 
 
@@ -181,10 +187,33 @@ def _bit_length(e: Element, bits: Array) -> Array:
     return np.bitwise_count(bits)
 
 
+def _with_sign(e: Element, a: Array, sign: Array | int) -> Array:
+    signed = a & e.sign - 1 | sign & e.sign
+    # In the FNUZ formats, neither 0 nor NaN has a sign.
+    return np.where(a & e.sign - 1 == 0, a, signed) if e.nan == e.sign else signed
+
+
 def _round_half_away(x: Array) -> Array:
     whole = np.trunc(x)
     return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
+
+_IN_DOUBLES: dict[str, Compute] = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": partial(_each, math.erf),
+    "erfc": partial(_each, math.erfc),
+    "round": _round_half_away,
+    "roundeven": np.rint,
+    "powf": np.power,
+    **{
+        name: getattr(np, name)
+        for name in (
+            *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+            *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
+            *("asinh", "acosh", "atanh", "floor", "ceil", "trunc"),
+        )
+    },
+}
 
 # Each takes the type, then the operands.
 _SAME_TYPE: dict[str, Compute] = {
@@ -224,24 +253,24 @@ _SAME_TYPE: dict[str, Compute] = {
     "maximumf": partial(_extreme, greatest=True, skips_nan=False),
     "minnumf": partial(_extreme, greatest=False, skips_nan=True),
     "maxnumf": partial(_extreme, greatest=True, skips_nan=True),
-    "negf": lambda e, a: a ^ e.sign,
-    "absf": lambda e, a: a & e.sign - 1,
-    "copysign": lambda e, a, b: a & e.sign - 1 | b & e.sign,
+    "negf": lambda e, a: _with_sign(e, a, ~a),
+    "absf": lambda e, a: _with_sign(e, a, 0),
+    "copysign": _with_sign,
     "fma": _fma,
-    "rsqrt": _double(lambda x: 1 / np.sqrt(x)),
-    "erf": _double(lambda x: _each(math.erf, x)),
-    "round": _double(_round_half_away),
-    "roundeven": _double(np.rint),
-    "powf": _double(np.power),
-    **{
-        name: _double(getattr(np, name))
-        for name in (
-            *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
-            *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
-            *("asinh", "acosh", "atanh", "floor", "ceil", "trunc"),
-        )
-    },
+    **{name: _double(compute) for name, compute in _IN_DOUBLES.items()},
+    # What only LLVM's `atomicrmw` does.
+    "nand": _unsigned(lambda a, b: ~(a & b)),
+    "uinc_wrap": _unsigned(lambda a, b: np.where(a >= b, 0, a + 1)),
+    "udec_wrap": _unsigned(lambda a, b: np.where((a == 0) | (a > b), b, a - 1)),
+    "usub_cond": _unsigned(lambda a, b: np.where(a >= b, a - b, a)),
+    "usub_sat": _unsigned(lambda a, b: np.where(a >= b, a - b, 0)),
 }
+FLOAT_FUNCTIONS = {
+    **dict.fromkeys((*_IN_DOUBLES, "absf"), 1),
+    **dict.fromkeys(("powf", "atan2", "copysign", "remf", "minnumf", "maxnumf"), 2),
+    "fma": 3,
+}
+"""Those that C's library has too, each with its number of operands."""
 
 
 def _integer_to_float(integers: Array, result: Element) -> Array:
@@ -253,6 +282,24 @@ def _integer_to_float(integers: Array, result: Element) -> Array:
 
     exact = integers.dtype != object and abs(integers.astype(np.float64)).max() < 2**53
     return result.round((integers if exact else _each(nearest, integers)).astype(np.float64))
+
+
+def _directed(source: Element, result: Element, mode: int) -> Compute:
+    """`truncf` downward (1), upward (2), toward zero (3), or with ties away from zero (4)."""
+    if "FN" in result.name:
+        raise Unsupported(f"has a rounding mode, which the simulator lacks for {result.name}")
+
+    def truncate(bits: Array) -> Array:
+        x = source.doubles(bits)
+        nearest = result.round(x)
+        inner = nearest - (abs(result.doubles(nearest)) > abs(x))
+        lost = abs(x) - abs(result.doubles(inner))
+        if mode == 4:
+            is_tie = (lost > 0) & (lost == abs(result.doubles(inner + 1)) - abs(x))
+            return np.where(is_tie, inner + 1, nearest)
+        return inner + ((lost > 0) & {1: x < 0, 2: x > 0}.get(mode, False))
+
+    return truncate
 
 
 def _float_to_integer(source: Element, result: Element, bits: Array) -> Array:
@@ -273,8 +320,8 @@ _CASTS: dict[str, Compute] = {
     "fptoui": _float_to_integer,
     "fptosi": _float_to_integer,
     "isnan": lambda s, r, a: r.wrap(s.is_nan(a)),
-    "isinf": lambda s, r, a: r.wrap(a & s.sign - 1 == s.infinity),
-    "isfinite": lambda s, r, a: r.wrap(a & s.sign - 1 < s.infinity),
+    "isinf": lambda s, r, a: r.wrap(np.isinf(s.doubles(a))),
+    "isfinite": lambda s, r, a: r.wrap(np.isfinite(s.doubles(a))),
     "fpowi": lambda s, r, a, n: r.round(s.doubles(a) ** n.view(f"i{n.itemsize}")),
 }
 
@@ -305,6 +352,14 @@ _COMPARISONS = {"cmpi": _compare_integers, "cmpf": _compare_floats}
 NAMES = frozenset((*_SAME_TYPE, *_CASTS, *_COMPARISONS))
 
 
+_BROKEN: dict[str, Compute] = {
+    "disjoint": lambda e, a, b: a & b != 0,
+    "nneg": lambda e, a: a >= e.sign,
+    "nonzero": lambda e, a: a == 0,
+    "nmin": lambda e, a: a == e.sign,
+}
+
+
 def _poison(
     name: str, source: Element, result: Element, compute: Compute, flags: frozenset[str]
 ) -> tuple[Compute, str] | None:
@@ -326,8 +381,18 @@ def _poison(
             lost = lost | (wide(*map(before, bits)) != after(compute(*bits)))
         return np.asarray(lost)
 
-    if flags:
+    def breaks(*bits: Array) -> Array:
+        (promise,) = flags
+        if name in ("shrui", "shrsi"):
+            return shifts_too_far(*bits) | (_SAME_TYPE["cttz"](source, bits[0]) < bits[1])
+        if name in ("divui", "divsi"):
+            return _SAME_TYPE[f"rem{name[-2:]}"](source, *bits) != 0
+        return _BROKEN[promise](source, *bits)
+
+    if flags & {"nsw", "nuw"}:
         return overflows, f"thread {{thread}} overflows despite {' and '.join(sorted(flags))}"
+    if flags:
+        return breaks, f"in thread {{thread}} an operand breaks the promise `{min(flags)}`"
     if name in ("shli", "shrui", "shrsi"):
         return shifts_too_far, f"thread {{thread}} shifts by {source.width} bits or more"
     if name in ("fptosi", "fptoui"):

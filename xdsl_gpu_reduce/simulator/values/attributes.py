@@ -3,7 +3,15 @@
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, UnitAttr
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
+    FloatAttr,
+    IntegerAttr,
+    StringAttr,
+    UnitAttr,
+)
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
@@ -43,7 +51,10 @@ def keyword(op: Operation, name: str) -> str:
 
 
 def is_kernel(op: Operation) -> bool:
-    return op.name == "gpu.launch" or flag(op, "gpu.kernel") or flag(op, "kernel")
+    if op.name == "llvm.func" and "_kernelcc" in str(op.get_attr_or_prop("CConv")):
+        return True
+    marks = ("gpu.kernel", "kernel", "nvvm.kernel", "rocdl.kernel")
+    return op.name == "gpu.launch" or any(flag(op, mark) for mark in marks)
 
 
 def constant_value(op: Operation) -> Value:
@@ -59,6 +70,11 @@ def constant_bits(attribute: Attribute | None, element: Element) -> Array:
     if isinstance(attribute, FloatAttr):
         with np.errstate(all="ignore"):
             return np.array([attribute.value.data]).astype(element.floating).view(element.dtype)
+    if isinstance(attribute, StringAttr | BytesAttr):
+        text = attribute.data
+        return np.frombuffer(text.encode() if isinstance(text, str) else text, np.uint8)
+    if isa(attribute, ArrayAttr):  # The parts of a complex number.
+        return np.concatenate([constant_bits(part, element) for part in attribute])
     if not isa(attribute, DenseIntOrFPElementsAttr):
         raise Unsupported(f"has the value {attribute}, which the simulator does not support")
     if element.floating is not None:

@@ -1,13 +1,15 @@
 """Scalar types. Every scalar, floats included, is held as its bits, zero-extended."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.dialects.builtin import IndexType, IntegerType, VectorType
+from xdsl.dialects.builtin import ComplexType, IndexType, IntegerType, VectorType
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
@@ -33,6 +35,10 @@ class Element:
     floating: np.dtype[Any] | None = None
     precision: int = 0
     """Significant bits of a float."""
+    infinity: int = 0
+    """The greatest float, which in most 8-bit formats is finite."""
+    nan: int = 0
+    """The NaN that stands for all. The FNUZ formats have it in the place of -0."""
 
     @property
     def wide(self) -> bool:
@@ -41,14 +47,6 @@ class Element:
     @property
     def sign(self) -> int:
         return 1 << self.width - 1
-
-    @property
-    def infinity(self) -> int:
-        return self.sign - (1 << self.precision - 1)
-
-    @property
-    def nan(self) -> int:
-        return self.infinity | 1 << self.precision - 2
 
     def wrap(self, integers: Array) -> Array:
         """The low bits of any integer array, in two's complement."""
@@ -70,11 +68,11 @@ class Element:
         return self.floats(bits).astype(np.float64)
 
     def is_nan(self, bits: Array) -> Array:
-        return bits & self.sign - 1 > self.infinity
+        return bits == self.nan if self.nan == self.sign else bits & self.sign - 1 > self.infinity
 
     def round(self, floats: Array) -> Array:
         """The bits of the nearest float. All NaNs become one, so every host gives the same."""
-        if self.name == "bf16" and floats.dtype == np.float64:
+        if self.name in _ML_DTYPES and floats.dtype == np.float64:
             # ml_dtypes goes through f32, which would round twice.
             single = floats.astype(np.float32)
             floats = round_to_odd(single, floats - single)
@@ -119,44 +117,68 @@ def integer(width: int) -> Element:
     return Element(f"i{width}", width, size, dtype, (1 << width) - 1)
 
 
-_PRECISIONS = {"f16": 11, "bf16": 8, "f32": 24, "f64": 53}
+_ML_DTYPES = {"bf16": "bfloat16"} | {
+    f"f8{layout}": f"float8_{layout.lower()}"
+    for layout in ("E5M2", "E4M3", "E3M4", "E4M3FN", "E5M2FNUZ", "E4M3FNUZ", "E4M3B11FNUZ")
+}
+_FLOATS = {"f16": "float16", "f32": "float32", "f64": "float64", **_ML_DTYPES}
 
 
 @cache
 def floating(name: str) -> Element:
-    bits = integer(int(name[-2:]))
-    dtype = np.dtype(f"f{bits.size}")
-    if name == "bf16":
-        import ml_dtypes  # It takes half a second to load.
-
-        dtype = np.dtype(ml_dtypes.bfloat16)
-    return Element(name, bits.width, bits.size, bits.dtype, bits.ones, dtype, _PRECISIONS[name])
+    library: Any = import_module("ml_dtypes") if name in _ML_DTYPES else np  # It is slow to load.
+    dtype: np.dtype[Any] = np.dtype(getattr(library, _FLOATS[name]))
+    bits, limits = integer(8 * dtype.itemsize), library.finfo(dtype)
+    greatest = limits.max if "FN" in name else np.inf
+    infinity, nan = np.array([greatest, np.nan]).astype(dtype).view(bits.dtype).tolist()
+    precision = limits.nmant + 1
+    return replace(bits, name=name, floating=dtype, precision=precision, infinity=infinity, nan=nan)
 
 
 I1, I32, I64 = integer(1), integer(32), integer(64)
 
 
 def element_of(type: Attribute) -> Element:
-    """The scalar type, or the type of a vector's elements."""
+    """The scalar type, or the type of a vector's elements or of a complex number's parts."""
     if isinstance(type, IndexType):
         return I64
-    if type.name in _PRECISIONS:
+    if type.name in _FLOATS:
         return floating(type.name)
     if isa(type, IntegerType):
         return integer(type.width.data)
-    if isa(type, VectorType):
+    if isa(type, VectorType) or isa(type, ComplexType):
         return element_of(type.element_type)
     raise Unsupported(f"has the type {type}, which the simulator does not support")
 
 
-def length_of(type: Attribute) -> int:
-    """A vector's number of elements; 1 for a scalar."""
+def shape_of(type: Attribute) -> tuple[int, ...]:
+    """A vector's shape; () for a scalar, and (2,) for a complex number."""
     if not isa(type, VectorType):
-        return 1
-    length = math.prod(type.get_shape())
-    if type.get_num_dims() > 1 or type.get_num_scalable_dims() or length > MAX_VECTOR_LENGTH:
+        return (2,) if isinstance(type, ComplexType) else ()
+    if type.get_num_scalable_dims() or math.prod(type.get_shape()) > MAX_VECTOR_LENGTH:
         raise Unsupported(
-            f"has the type {type}; the simulator takes vectors of one fixed dimension, "
-            f"up to {MAX_VECTOR_LENGTH} long"
+            f"has the type {type}; the simulator takes vectors of a fixed shape, "
+            f"with up to {MAX_VECTOR_LENGTH} elements"
         )
-    return length
+    return type.get_shape()
+
+
+def length_of(type: Attribute) -> int:
+    return math.prod(shape_of(type))
+
+
+def positions(type: Attribute) -> Array:
+    """An array of the type's shape that says where each element is in a `Value`."""
+    return np.arange(length_of(type)).reshape(shape_of(type))
+
+
+def coordinates(shape: Sequence[int]) -> list[Array]:
+    """For each axis of a vector, the index of each element along it, shaped as in a `Value`."""
+    return [axis.reshape(1, 1, -1) for axis in np.indices(shape)]
+
+
+def require_whole_bytes(type: Attribute) -> None:
+    """For an access to memory in which each element has its own bytes."""
+    element = element_of(type)
+    if length_of(type) > 1 and element.width != 8 * element.size:
+        raise Unsupported(f"accesses {type}, which LLVM packs tighter than single elements")

@@ -32,6 +32,12 @@ class Value:
         parts = (self.undefined, self.cause, self.terms)
         return Value(move(self.bits), *(None if part is None else move(part) for part in parts))
 
+    def take(self, positions: Sequence[int] | Array) -> "Value":
+        """The vector of these elements. With three axes, they may differ between threads."""
+        if isinstance(positions, np.ndarray) and positions.ndim == 3:
+            return self.rearranged(lambda array: np.take_along_axis(array, positions, axis=2))
+        return self.rearranged(lambda array: array.take(positions, axis=2))
+
     def of_threads(self, source: Array) -> "Value":
         return self.rearranged(lambda array: take_threads(array, source))
 

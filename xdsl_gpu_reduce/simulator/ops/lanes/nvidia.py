@@ -50,7 +50,7 @@ def check_members(m: Machine, op: Operation, mask: Array, missing_have_exited: b
         complain(others, others, "differs from the mask of {}")
 
 
-def _members(m: Machine, op: Operation, operand: Value) -> Array:
+def member_mask(m: Machine, op: Operation, operand: Value) -> Array:
     mask = m.deciding_bits(op, operand, "a member mask").astype(np.uint64)
     # No manual says that the lanes missing from a partial warp count as exited.
     check_members(m, op, mask, missing_have_exited=False)
@@ -79,7 +79,7 @@ def _shfl(op: Operation, decoder: Decoder) -> RunOp:
     with_predicate = flag(op, "return_value_and_is_valid")
 
     def shfl(m: Machine, members: Value, value: Value, offset: Value, control: Value) -> object:
-        mask = _members(m, op, members)
+        mask = member_mask(m, op, members)
         b, c = lane_operand(m, op, offset), lane_operand(m, op, control)
         lane, in_range = shfl_source(m, mode, b, c & 31, c >> 8 & 31)
         moved = move(m, op, f"shfl.sync {mode}{shown(m, b)}", element, value, lane)
@@ -106,7 +106,7 @@ def _redux(op: Operation, decoder: Decoder) -> RunOp:
     magnitude = lift(op, function("absf", (element,), element)) if flag(op, "abs") else None
 
     def redux(m: Machine, value: Value, members: Value) -> Value:
-        present = _members(m, op, members) & m.lane_set(m.active)
+        present = member_mask(m, op, members) & m.lane_set(m.active)
         group = m.first_of_subgroup + lowest_lane(present)
         value = magnitude(m, value) if magnitude else value
         return fold_groups(m, op, f"redux.sync {kind}", value, group, combine)
@@ -120,7 +120,7 @@ def _vote(op: Operation, decoder: Decoder) -> RunOp:
     kind = keyword(op, "kind")
 
     def vote(m: Machine, members: Value, predicate: Value) -> Value:
-        present = _members(m, op, members) & m.lane_set(m.active)
+        present = member_mask(m, op, members) & m.lane_set(m.active)
         votes = ballot(m, op, predicate, I32, present)
         if kind == "ballot":
             return votes

@@ -1,0 +1,1 @@
+"""The `llvm` dialect, as front ends write it and as MLIR's conversions leave it."""
