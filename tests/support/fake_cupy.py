@@ -27,6 +27,7 @@ class DeviceArray:
     def __init__(self, array, device_id=0):
         self.array, self.size, self.dtype = array, array.size, array.dtype
         self.ndim, self.shape, self.strides = array.ndim, array.shape, array.strides
+        self.flags = array.flags
         self.data = SimpleNamespace(ptr=array.ctypes.data, device_id=device_id)
 
     def get(self, out):
@@ -131,6 +132,9 @@ class FakeCupy:
 
 
 def _unpack(type, rest, views):
+    if type.name == "llvm.ptr":
+        # The array's size is not passed. The tests that use a pointer give 256 bytes.
+        return np.frombuffer((ctypes.c_char * 256).from_address(int(next(rest))), np.uint8)
     if not isinstance(type, MemRefType):
         element, data = element_of(type), next(rest).tobytes()
         count = type.element_count() if isinstance(type, VectorType) else 1

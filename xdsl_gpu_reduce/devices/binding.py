@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, VectorType
+from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
-from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.devices.interface import Argument, Descriptor, Device, Pointer
 from xdsl_gpu_reduce.errors import Refusal
@@ -24,9 +23,9 @@ from xdsl_gpu_reduce.simulator.execution.arguments import (
 from xdsl_gpu_reduce.simulator.execution.decoder import refusing
 from xdsl_gpu_reduce.simulator.machine.faults import Limits
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Session
-from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, item_size, row_major, to_words
-from xdsl_gpu_reduce.simulator.memory.layout import Layout
-from xdsl_gpu_reduce.simulator.values.elements import Array, Unsupported, element_of, length_of
+from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, row_major, to_words
+from xdsl_gpu_reduce.simulator.memory.layout import Layout, is_buffer
+from xdsl_gpu_reduce.simulator.values.elements import Array, Unsupported, require_whole_bytes
 from xdsl_gpu_reduce.simulator.values.value import Value
 
 _FLOAT_FORMATS = {"f32": "<f", "f64": "<d"}
@@ -35,12 +34,9 @@ _FLOAT_FORMATS = {"f32": "<f", "f64": "<d"}
 class _Parameter:
     def __init__(self, kernel: Operation, position: int, value: SSAValue) -> None:
         self.kernel, self.position, self.type = kernel, position, value.type
-        item = value.type.element_type if isa(value.type, MemRefType) else value.type
-        self.element, self.length = element_of(item), length_of(item)
-        self.item_size = item_size(self.element, self.length)
-        self.is_vector = isinstance(item, VectorType)
-        if self.is_vector and self.element.width != 8 * self.element.size:
-            raise Unsupported(f"takes {item}, whose bits a device packs; pass whole bytes")
+        self.layout = Layout(self.type if is_buffer(self.type) else MemRefType(self.type, []))
+        self.element, self.item_size = self.layout.element, self.layout.item_size
+        require_whole_bytes(self.layout.type.element_type)
 
     def refusal(self, problem: str) -> Refusal:
         return mismatch(self.kernel, self.position, self.type, problem)
@@ -49,7 +45,7 @@ class _Parameter:
 class _ScalarParameter(_Parameter):
     def from_caller(self, arg: Any) -> bytes:
         element = self.element
-        if not self.is_vector:  # Python's own numbers take a short cut past NumPy.
+        if self.layout.length == 1:  # Python's own numbers take a short cut past NumPy.
             if type(arg) is int and element.floating is None:
                 return (arg & element.ones).to_bytes(element.size, "little")
             if type(arg) is float and element.name in _FLOAT_FORMATS and abs(arg) < 1e38:
@@ -64,7 +60,8 @@ class _ScalarParameter(_Parameter):
 class _MemrefParameter(_Parameter):
     def __init__(self, kernel: Operation, position: int, value: SSAValue) -> None:
         super().__init__(kernel, position, value)
-        self.layout = Layout(value.type)
+        if self.layout.space in (Space.WORKGROUP, Space.PRIVATE):
+            raise Unsupported(f"takes {self.type}, but a launch can pass only global memory")
         self.rank = len(self.layout.shape)
         self.is_written = not all(
             op_is(use.operation, Is.LOAD) or use.operation.name == "memref.dim"
@@ -86,11 +83,15 @@ class _MemrefParameter(_Parameter):
         return strides
 
     def _find_strides(self, array: Array) -> tuple[int, ...] | None:
+        if self.layout.is_pointer:
+            return (1,)
         element, sizes = self.element, array.shape[: self.rank]
         is_exact = element.width == 8 * element.size or array.dtype.kind == "b"
         if not is_exact or array.dtype.kind == "O" or not array.dtype.isnative:
             return None
-        if self.is_vector and self.length > 1 and array.strides[-1] != element.size:
+        vector, steps = array.shape[self.rank :], array.strides[self.rank :]
+        wanted = row_major(vector, element.size)
+        if any(n > 1 and a != b for n, a, b in zip(vector, steps, wanted, strict=True)):
             return None
         dense = cast(tuple[int, ...], row_major(sizes, 1))
         strides: list[int] = []
@@ -109,7 +110,7 @@ class _MemrefParameter(_Parameter):
         strides, flags = self.strides_of(array), array.flags
         if strides is None or not flags.c_contiguous or (self.is_written and not flags.writeable):
             return None
-        if self.offset or self.item_size != self.length * self.element.size:
+        if self.offset or self.item_size != self.layout.length * self.element.size:
             return None
         pointer = Pointer(np.asarray(array).reshape(-1).view(np.uint8), 0, self.is_written)
         return Descriptor(pointer, 0, array.shape[: self.rank], strides)
@@ -127,7 +128,7 @@ class _MemrefParameter(_Parameter):
                 f", but the array has the dtype {view.dtype} and strides of {view.strides} bytes; "
                 "make it contiguous, or give the memref a strided layout"
             )
-        if cast(int, pointer.memory) % min(self.item_size, 16):
+        if cast(int, pointer.memory) % self.layout.alignment:
             raise self.refusal(", but the array is not aligned to its elements")
         offset = self.offset or 0
         pointer.start = -offset * self.item_size
@@ -149,7 +150,7 @@ class Signature:
         self._types = [value.type for value in values]
         with refusing(kernel):
             self._parameters = [
-                (_MemrefParameter if value.type.name == "memref" else _ScalarParameter)(
+                (_MemrefParameter if is_buffer(value.type) else _ScalarParameter)(
                     kernel, position, value
                 )
                 for position, value in enumerate(values)
@@ -180,7 +181,16 @@ class Signature:
                     memref = copy_in(_host(), self._kernel, parameter.layout, args[position])
                 copies.append((position, parameter.layout, memref, args[position]))
                 bound.append(parameter.from_simulator(memref))
-        return bound, self._copy_back(copies, bound) if copies else None
+        return self._bare(bound), self._copy_back(copies, bound) if copies else None
+
+    def _bare(self, bound: Sequence[Argument]) -> list[Argument]:
+        """An `!llvm.ptr` is bound as a memref of bytes is, and takes only the address."""
+        return [
+            argument.pointer
+            if isinstance(argument, Descriptor) and p.layout.is_pointer
+            else argument
+            for p, argument in zip(self._parameters, bound, strict=True)
+        ]
 
     def _copy_back(
         self, copies: Sequence[tuple[int, Layout, MemRef, Array]], bound: Sequence[Argument]
@@ -197,7 +207,8 @@ class Signature:
 
     def from_simulator(self, values: Sequence[Datum]) -> list[Argument]:
         """For a launch by simulated host code."""
-        return [p.from_simulator(value) for p, value in zip(self._parameters, values, strict=True)]
+        pairs = zip(self._parameters, values, strict=True)
+        return self._bare([parameter.from_simulator(value) for parameter, value in pairs])
 
 
 def _host() -> Machine:

@@ -38,7 +38,7 @@ class Descriptor:
 
 
 Argument = Descriptor | Pointer | bytes
-"""A scalar or a vector is its bytes as they would be in memory."""
+"""A bare `Pointer` is for `!llvm.ptr`. A scalar or a vector is its bytes, as in memory."""
 
 LoadedKernel = Callable[[Sequence[Argument], Shape, int], None]
 """Launches with the arguments, the grid, and the bytes of dynamic workgroup memory."""
@@ -66,7 +66,7 @@ class Device(ABC):
     def borrow(self, array: object) -> tuple[Any, Pointer] | None:
         """If `array` is in this device's memory: a view of it, and its first element's address.
 
-        The view has NumPy's `ndim`, `shape`, `strides` and `dtype`. Raises `ValueError`, with the
-        end of a sentence that begins "but the array", if it cannot be used.
+        The view has NumPy's `ndim`, `shape`, `strides`, `flags` and `dtype`. Raises `ValueError`,
+        with the end of a sentence that begins "but the array", if it cannot be used.
         """
         return None

@@ -87,6 +87,26 @@ def test_strided_layouts(gpu, layout, wrap):
     assert result.tolist() == [0, 0, given[1::3].sum()] * 10
 
 
+@pytest.mark.parametrize("wrap", [DeviceArray, np.asarray])
+def test_raw_pointers(gpu, wrap):
+    module = parse("""gpu.module @m {
+      gpu.func @k(%p: !llvm.ptr) kernel {
+        %t = gpu.thread_id x
+        %i = arith.index_cast %t : index to i64
+        %own = llvm.getelementptr %p[%i] : (!llvm.ptr, i64) -> !llvm.ptr, i32
+        %x = llvm.load %own : !llvm.ptr -> i32
+        %r = gpu.all_reduce add %x uniform {} : (i32) -> i32
+        llvm.store %r, %own : i32, !llvm.ptr
+        gpu.return
+      }
+    }""")
+    numbers = np.arange(64, dtype=np.int32).reshape(8, 8)
+    with pytest.raises(Refusal, match="pass a contiguous array"):
+        launch(module, None, [wrap(numbers.T)], block=64, device="cuda")
+    launch(module, None, [wrap(numbers)], block=64, device="cuda")
+    assert (numbers == 2016).all()
+
+
 def test_odd_widths_come_back_as_from_the_simulator(gpu):
     module, given = summing("memref<4xi7>", element="i7"), np.int8([60, 60, -3, 1])
     launch(module, None, [given, result := np.zeros_like(given)], block=4, device="cuda")

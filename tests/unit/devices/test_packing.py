@@ -25,6 +25,9 @@ SCALARS = {
     "i128": -(1 << 100),
     "f32": float("inf"),
     "vector<3xf32>": [1, 2, 3],
+    "complex<f32>": 1.5,
+    "vector<3x2xi16>": [[1, 2]] * 3,
+    "!llvm.ptr": np.zeros(3),
     "vector<2xi8>": [4, -4],
 }
 MEMREFS = {
@@ -57,6 +60,22 @@ def test_sizes_match_the_binarys(chip):
     assert len(sizes) == len(given) - len(MEMREFS) + 3 + 7 + 9
 
 
+def test_complex_numbers_and_matrices_are_passed_in_place():
+    pair, tile = "memref<?xcomplex<f32>, strided<[?]>>", "memref<?xvector<3x2xf32>>"
+    module = kernel(
+        [pair, tile],
+        f"""%c1 = arith.constant 1 : index
+        %tile = memref.load %a1[%c1] : {tile}
+        %re = vector.extract %tile[2, 1] : f32 from vector<3x2xf32>
+        %im = vector.extract %tile[1, 0] : f32 from vector<3x2xf32>
+        %z = complex.create %re, %im : complex<f32>
+        memref.store %z, %a0[%c1] : {pair}""",
+    )
+    result, tiles = np.zeros(4, np.complex64), np.arange(12, dtype=np.float32).reshape(2, 3, 2)
+    run_on_host(module, [result[::3], tiles])
+    assert result.tolist() == [0, 0, 0, 11 + 8j]
+
+
 def test_values_reach_the_compiled_code():
     strided = "memref<?x?xi64, strided<[?, ?], offset: ?>>"
     shifted = "memref<4xi64, strided<[1], offset: 3>>"
@@ -86,6 +105,7 @@ def test_values_reach_the_compiled_code():
         ("i128", np.int8(-2), b"\xfe" + b"\xff" * 15),
         ("f32", 0.1, np.float32(0.1).tobytes()),
         ("f32", -1e300, np.float32("-inf").tobytes()),
+        ("complex<f64>", 1.5, np.complex128(1.5).tobytes()),
         ("f16", 3, np.float16(3).tobytes()),
         ("vector<3xi16>", [1, 2, -1], np.int16([1, 2, -1, 0]).tobytes()),
     ],
