@@ -67,11 +67,14 @@ def _first(roots: Iterable[str | None], patterns: Iterable[str]) -> Path | None:
     return next(found, None)
 
 
-def run_tool(name: str, *arguments: str, stdin: str = "", strict: bool = False) -> str:
+def run_tool(
+    name: str, *arguments: str, stdin: str = "", strict: bool = False, cwd: Path | None = None
+) -> str:
     """Runs a program and returns its standard output. With `strict`, a warning is an error."""
     done = subprocess.run(
-        [find_tool(name), *arguments],
+        [os.path.abspath(find_tool(name)), *arguments],
         input=stdin,
+        cwd=cwd,
         capture_output=True,
         encoding="utf-8",
         errors="replace",

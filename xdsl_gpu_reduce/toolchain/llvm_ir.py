@@ -7,8 +7,6 @@ from xdsl_gpu_reduce.toolchain.llvm_dialect import device_code
 from xdsl_gpu_reduce.toolchain.processors import DATA_LAYOUTS, TRIPLES, chipset, real_chip
 from xdsl_gpu_reduce.tools import run_tool
 
-_VECTOR_PATTERNS = Path(__file__).with_name("vector_patterns.mlir")
-
 
 def to_llvm_ir(mlir: str, chip: str, *, bare_pointers: bool = False) -> str:
     """Outlines each `gpu.launch`, and translates every `gpu.module`, as one LLVM module.
@@ -24,6 +22,7 @@ def to_llvm_ir(mlir: str, chip: str, *, bare_pointers: bool = False) -> str:
         "--mlir-print-local-scope",
         "--mlir-print-debuginfo",
         stdin=mlir,
+        cwd=Path(__file__).parent,  # A pipeline cannot spell every path, such as one with a comma.
     )
     # mlir-translate skips a gpu.module, so their bodies become the top-level module.
     body = device_code(converted, known, keeps_c_wrappers="llvm.emit_c_interface" in mlir)
@@ -69,7 +68,7 @@ def _pipeline(chip: Chip, bare_pointers: bool, has_remainder: bool) -> str:
     passes = [
         "gpu-launch-sink-index-computations",
         "gpu-kernel-outlining",
-        f'transform-preload-library{{transform-library-paths="{_VECTOR_PATTERNS}"}}',
+        "transform-preload-library{transform-library-paths=vector_patterns.mlir}",
         "transform-interpreter{disable-expensive-checks}",
         f"gpu.module({','.join(device)})",
     ]
