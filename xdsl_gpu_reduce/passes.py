@@ -9,6 +9,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 
 from xdsl_gpu_reduce import patterns
 from xdsl_gpu_reduce.lowering.program import Options
+from xdsl_gpu_reduce.overlay.rollback import restored_on_error
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ def lower(
     subgroup_size: int | None = None,
     assume_full_subgroups: bool = False,
 ) -> None:
-    """The three `lower-` passes as a pipeline: if one refuses, those before it have run."""
-    for lowering in (LowerGpuAllReducePass, LowerGpuSubgroupReducePass, LowerGpuSubgroupIdsPass):
-        lowering(chip, subgroup_size, assume_full_subgroups).apply(Context(), module)
+    """The three `lower-` passes in turn. If one refuses, the module is left as it was."""
+    with restored_on_error(module):
+        for lowering in (
+            LowerGpuAllReducePass,
+            LowerGpuSubgroupReducePass,
+            LowerGpuSubgroupIdsPass,
+        ):
+            lowering(chip, subgroup_size, assume_full_subgroups).apply(Context(), module)

@@ -28,6 +28,7 @@ from xdsl_gpu_reduce.lowering.prepare.checks import check_body, check_reduction
 from xdsl_gpu_reduce.lowering.program import Options, Program, Rewrite
 from xdsl_gpu_reduce.lowering.subgroup_reduce import prepare_subgroup_reduces
 from xdsl_gpu_reduce.overlay import adopted
+from xdsl_gpu_reduce.overlay.rollback import restored_on_error
 from xdsl_gpu_reduce.targets.chips import Feature
 
 
@@ -54,35 +55,21 @@ class LoweringPattern(Options, RewritePattern):
     def _rewrite(
         self, root: Operation, scope: Operation, related: list[Operation], rewriter: PatternRewriter
     ) -> None:
-        with ExitStack() as stack:
+        with restored_on_error(root), ExitStack() as stack:
             for op in related:
                 stack.enter_context(adopted(op))
             program = Program(root, [scope], related, self, self.matches, rewriter)
-            reductions = program.matched(gpu.ReduceOp)
+            for op in scope.walk():
+                if isinstance(op, gpu.ReduceOp):
+                    check_body(op, program.graph)
+            for op in program.matched(gpu.ReduceOp):
+                check_reduction(op)
             try:
-                for op in scope.walk():
-                    if isinstance(op, gpu.AllReduceOp):
-                        check_body(op, program.graph)
-                for op in reductions:
-                    check_reduction(op)
-                if not all(program.reach(op).converges for op in reductions):
-                    self._dry_run(root, scope)
+                self._prepare(program)()
+                program.finish()
             except RecursionError:
-                cause = "is among calls or branches nested too deeply to analyse; mark it `uniform`"
-                raise Refusal(cause, reductions[0]) from None
-            self._prepare(program)()
-            program.finish()
-
-    def _dry_run(self, root: Operation, scope: Operation) -> None:
-        """Divergent code can be refused halfway, so a copy goes first."""
-        copy = root.clone()
-        copies = dict(zip(root.walk(), copy.walk(), strict=True))
-        rewriter = PatternRewriter(next(filter(self.matches, copies.values())))
-        try:
-            self._prepare(Program(copy, [copies[scope]], [], self, self.matches, rewriter))
-        except Refusal as refusal:
-            refusal.op = next((op for op in copies if copies[op] is refusal.op), None)
-            raise
+                cause = "has calls, loops or branches that are nested too deeply around a reduction"
+                raise Refusal(cause, scope) from None
 
 
 class LowerAllReduce(LoweringPattern):

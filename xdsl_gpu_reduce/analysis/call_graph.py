@@ -1,20 +1,31 @@
 """Kernels and device functions: who calls whom, and with what block shape."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
+from typing import cast
 
-from xdsl.dialects import func
-from xdsl.dialects.builtin import DenseArrayBase, IntegerType, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseArrayBase,
+    DictionaryAttr,
+    IntegerType,
+    StringAttr,
+    SymbolRefAttr,
+)
 from xdsl.dialects.gpu import LaunchFuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 from xdsl.traits import SymbolTable
 from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import gpu
-from xdsl_gpu_reduce.ir.ops import constant_int
+from xdsl_gpu_reduce.ir.cfg import postorder
+from xdsl_gpu_reduce.ir.ops import Is, constant_int, op_is
 from xdsl_gpu_reduce.ir.structure import function_of, is_kernel
+
+_SHAPES = ("known_block_size", "gpu.known_block_size", "nvvm.reqntid", "reqd_work_group_size")
+_SHAPES += ("rocdl.reqd_work_group_size",)
 
 
 class CallGraph:
@@ -26,6 +37,7 @@ class CallGraph:
     def __init__(self, root: Operation) -> None:
         self._root = root
         self._tables: dict[Operation, dict[str, Operation]] = {}
+        self._calls: dict[Operation, Sequence[Operation]] = {}
         self._shapes: dict[Operation, BlockShape] = {}
         self.launch_shapes: dict[Operation, BlockShape] = {}
         """The kernels whose shape has been taken from their `gpu.launch_func` ops."""
@@ -34,43 +46,53 @@ class CallGraph:
     def users(self) -> dict[Operation, list[Operation]]:
         users: dict[Operation, list[Operation]] = defaultdict(list)
         for op in self._root.walk():
-            for reference in op.properties.values():
-                if isinstance(reference, SymbolRefAttr) and (used := self._look_up(op, reference)):
+            for reference in _references((*op.properties.values(), *op.attributes.values())):
+                if used := self._look_up(op, reference):
                     users[used].append(op)
         return users
 
     def callee(self, op: Operation) -> Operation | None:
-        return self._look_up(op, op.callee) if isinstance(op, func.CallOp) else None
+        """The function that `op` calls, if it has a body here and takes just `op`'s operands."""
+        name = op.properties.get("callee") if op_is(op, Is.CALL) else None
+        found = self._look_up(op, name) if isinstance(name, SymbolRefAttr) else None
+        entry = found.regions[0].first_block if found and op_is(found, Is.FUNCTION) else None
+        return found if entry and len(entry.args) == len(op.operands) else None
 
     def connected(self, function: Operation) -> list[Operation]:
         """`function`, and those that calls join it to, in either direction."""
-        found = [function]
-        for each in found:
-            callers = () if is_kernel(each) else map(function_of, self.calls(each))
-            for other in filter(None, (*callers, *map(self.callee, each.walk()))):
-                if other not in found:
-                    found.append(other)
-        return found
+
+        def neighbours(each: Operation) -> Iterator[Operation]:
+            return filter(None, (*self.callers(each), *map(self.callee, each.walk())))
+
+        return list(postorder(function, neighbours))[::-1]
 
     def calls(self, function: Operation) -> Sequence[Operation]:
         """All calls of `function`, or none if it may be reached in some other way."""
-        users = self.users[function]
-        return users if all(isinstance(user, func.CallOp) for user in users) else ()
+        if function not in self._calls:
+            users = self.users[function]
+            is_only_called = all(self.callee(user) is function for user in users)
+            self._calls[function] = users if is_only_called else ()
+        return self._calls[function]
+
+    def callers(self, function: Operation) -> Iterable[Operation]:
+        return () if is_kernel(function) else map(function_of, self.calls(function))
+
+    def callers_first(self, function: Operation, done: Container[Operation]) -> list[Operation]:
+        """`function` after all that lead to it, without those that are `done`."""
+        if function in done:
+            return []
+        return list(postorder(function, lambda f: (c for c in self.callers(f) if c not in done)))
 
     def shape(self, function: Operation) -> BlockShape:
-        if function not in self._shapes:
-            self._shapes[function] = BlockShape()  # What a recursive call sees.
-            self._shapes[function] = self._find_shape(function)
+        if function not in self._shapes and (stated := _stated_shape(function)):
+            self._shapes[function] = stated
+        for each in self.callers_first(function, self._shapes):
+            self._shapes[each] = _stated_shape(each) or self._shape_from_users(each)
         return self._shapes[function]
 
-    def _find_shape(self, function: Operation) -> BlockShape:
-        if isinstance(function, gpu.LaunchOp):
-            return _launch_shape(function)
-        for name in ("known_block_size", "gpu.known_block_size"):
-            if isa(known := function.get_attr_or_prop(name), DenseArrayBase[IntegerType]):
-                return BlockShape(tuple(known.get_values()))
-        if calls := self.calls(function):
-            return BlockShape.common(self.shape(function_of(call)) for call in calls)
+    def _shape_from_users(self, function: Operation) -> BlockShape:
+        if callers := list(self.callers(function)):  # One that has no shape yet is recursive.
+            return BlockShape.common(self._shapes.get(caller, BlockShape()) for caller in callers)
         launches = [op for op in self.users[function] if isinstance(op, LaunchFuncOp)]
         shapes = set(map(_launch_shape, launches))
         # Only a complete shape can be recorded on the kernel, which keeps other launchers honest.
@@ -100,3 +122,22 @@ class CallGraph:
 def _launch_shape(launch: gpu.LaunchOp | LaunchFuncOp) -> BlockShape:
     sizes = launch.blockSizeX, launch.blockSizeY, launch.blockSizeZ
     return BlockShape(tuple(map(constant_int, sizes)))
+
+
+def _stated_shape(function: Operation) -> BlockShape | None:
+    if isinstance(function, gpu.LaunchOp):
+        return _launch_shape(function)
+    for name in _SHAPES:
+        if isa(known := function.get_attr_or_prop(name), DenseArrayBase[IntegerType]):
+            return BlockShape((*known.get_values(), 1, 1)[:3])
+    return None
+
+
+def _references(attributes: Iterable[Attribute]) -> Iterator[SymbolRefAttr]:
+    for attribute in attributes:
+        if isinstance(attribute, SymbolRefAttr):
+            yield attribute
+        elif isinstance(attribute, ArrayAttr):
+            yield from _references(cast(ArrayAttr, attribute).data)
+        elif isinstance(attribute, DictionaryAttr):
+            yield from _references(attribute.data.values())

@@ -1,29 +1,40 @@
-"""Dominators and post-dominators of a region's blocks.
+"""Graph walks, dominators, and the edges between a region's blocks.
 
-The algorithm is that of Cooper, Harvey and Kennedy, "A Simple, Fast Dominance Algorithm".
+Dominators are found as in Cooper, Harvey and Kennedy, "A Simple, Fast Dominance Algorithm".
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import TypeVar
 
-from xdsl.ir import Block, Region
+from xdsl.ir import Block, Operation, Region, SSAValue
 
-_Node = Block | None
-"""None is the virtual block before the entry, or after every exit."""
+NodeT = TypeVar("NodeT")
 
 
 def successors(block: Block) -> Sequence[Block]:
     return block.last_op.successors if block.last_op else ()
 
 
-def dominators(region: Region) -> dict[Block, Block | None]:
-    """The immediate dominator of each reachable block, in reverse post-order."""
-    return _immediate(lambda block: successors(block) if block else [region.blocks[0]])
+def edges(branch: Operation) -> list[tuple[Block, Sequence[SSAValue]]]:
+    """Each successor of a `cf` or `llvm` branch, with the values that it is passed."""
+    counts = [len(target.args) for target in branch.successors]
+    ends = accumulate(counts, initial=len(branch.operands) - sum(counts))
+    passed = (branch.operands[start:end] for start, end in pairwise(ends))
+    return list(zip(branch.successors, passed, strict=True))
 
 
-def post_dominators(region: Region) -> dict[Block, Block | None]:
-    """The immediate post-dominator of each block from which an exit can be reached."""
-    exits = [block for block in region.blocks if not successors(block)]
-    return _immediate(lambda block: block.predecessors() if block else exits)
+def postorder(start: NodeT, following: Callable[[NodeT], Iterable[NodeT]]) -> Iterator[NodeT]:
+    """`start` and all that follows it, each after its followers unless they form a cycle."""
+    seen, stack = {start}, [(start, iter(following(start)))]
+    while stack:
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                stack.append((node, iter(following(node))))
+                break
+        else:
+            yield stack.pop()[0]
 
 
 def reachable(start: Block, avoiding: Block | None = None) -> set[Block]:
@@ -38,35 +49,39 @@ def reachable(start: Block, avoiding: Block | None = None) -> set[Block]:
     return found
 
 
-def _immediate(following: Callable[[_Node], Iterable[Block]]) -> dict[Block, Block | None]:
-    preceding: dict[_Node, list[_Node]] = {}
-    rank: dict[_Node, int] = {}
-    stack: list[tuple[_Node, Iterable[Block]]] = [(None, iter(following(None)))]
-    while stack:
-        node, rest = stack[-1]
-        for block in rest:
-            preceding.setdefault(block, []).append(node)
-            if len(preceding[block]) == 1:
-                stack.append((block, iter(following(block))))
-                break
-        else:
-            rank[node] = len(rank)
-            stack.pop()
+def dominators(region: Region) -> dict[Block, Block | None]:
+    """The immediate dominator of each reachable block, in reverse post-order."""
+    return immediate_dominators([region.blocks[0]], successors)
 
-    parent: dict[Block, Block | None] = {}
 
-    def common(a: _Node, b: _Node) -> _Node:
+def immediate_dominators(
+    roots: Iterable[NodeT], following: Callable[[NodeT], Iterable[NodeT]]
+) -> dict[NodeT, NodeT | None]:
+    """Of any graph, in reverse post-order. None is the virtual node before all `roots`."""
+    preceding: dict[NodeT, list[NodeT | None]] = {}
+
+    def visit(node: NodeT | None) -> Iterator[NodeT]:
+        for follower in roots if node is None else following(node):
+            preceding.setdefault(follower, []).append(node)
+            yield follower
+
+    rank = {node: number for number, node in enumerate(postorder(None, visit))}
+    parent: dict[NodeT, NodeT | None] = {}
+
+    def common(a: NodeT | None, b: NodeT | None) -> NodeT | None:
         while a is not None and b is not None and a is not b:
             a, b = (parent[a], b) if rank[a] < rank[b] else (a, parent[b])
         return a if a is b else None
 
+    for sources in preceding.values():  # Deepest first, so that one climb serves them all.
+        sources.sort(key=rank.__getitem__)
     changed = True
     while changed:
         changed = False
-        for block in filter(None, reversed(rank)):
-            found, *others = (p for p in preceding[block] if p is None or p in parent)
+        for node in (node for node in reversed(rank) if node is not None):
+            found, *others = (p for p in preceding[node] if p is None or p in parent)
             for other in others:
                 found = common(found, other)
-            changed |= block not in parent or parent[block] is not found
-            parent[block] = found
+            changed |= node not in parent or parent[node] is not found
+            parent[node] = found
     return parent

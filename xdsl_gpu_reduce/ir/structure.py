@@ -34,15 +34,18 @@ def terminator_of(block: Block) -> Operation:
 
 
 def is_kernel(function: Operation) -> bool:
-    is_marked = "gpu.kernel" in function.attributes or "kernel" in function.properties
-    return is_marked or function.name == "gpu.launch"
+    if function.name == "gpu.launch" or "kernel" in function.properties:
+        return True
+    is_marked = any(f"{owner}.kernel" in function.attributes for owner in ("gpu", "nvvm", "rocdl"))
+    convention = function.properties.get("CConv")
+    return is_marked or (convention is not None and "kernel" in str(convention))
 
 
 def may_repeat(block: Block) -> bool:
     """Whether `block` can run more than once in one run of its function."""
-    if block in cfg.reachable(block):
-        return True
-    owner = owner_of(block)
-    if op_is(owner, Is.FUNCTION):
-        return False
-    return not op_is(owner, Is.SELECTION) or may_repeat(block_of(owner))
+    while block not in cfg.reachable(block):
+        owner = owner_of(block)
+        if not op_is(owner, Is.SELECTION):
+            return not op_is(owner, Is.FUNCTION)
+        block = block_of(owner)
+    return True

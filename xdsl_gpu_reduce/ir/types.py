@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TypeGuard
 
-from xdsl.dialects.builtin import FixedBitwidthType, IntegerType, VectorType
+from xdsl.dialects.builtin import FixedBitwidthType, IndexType, IntegerType, VectorType
 from xdsl.ir import Attribute
 
 
@@ -35,6 +35,8 @@ def length(type: Attribute) -> int:
 
 def element_bits(type: Attribute) -> int:
     element = element_type(type)
+    if isinstance(element, IndexType):
+        return 64
     assert isinstance(element, FixedBitwidthType)
     return element.bitwidth
 

@@ -16,9 +16,8 @@ from xdsl_gpu_reduce.lowering.emit.workgroup import lower_by_exchange
 from xdsl_gpu_reduce.lowering.grouping import grouped
 from xdsl_gpu_reduce.lowering.plan.exchange import Exchange, best_exchange
 from xdsl_gpu_reduce.lowering.plan.subgroup import SubgroupPlan, cluster_in, plan_subgroup
+from xdsl_gpu_reduce.lowering.prepare.divergence import gather_workgroups
 from xdsl_gpu_reduce.lowering.prepare.fusion import fuse
-from xdsl_gpu_reduce.lowering.prepare.hoisting import hoist
-from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
 
 
@@ -38,9 +37,7 @@ class _Site:
 
 
 def prepare_all_reduces(program: Program) -> Rewrite:
-    inline_divergent_calls(program, lambda: program.matched(gpu.ReduceOp))
-    program.note_convergence()
-    _hoist_divergent(program)
+    gather_workgroups(program)
     blocks = grouped(program.matched(gpu.AllReduceOp), block_of)
     fusions = {block: fuse(block, ops) for block, ops in blocks.items()}
     sites = [_plan(program, ops) for f in fusions.values() for ops in f.rounds]
@@ -61,14 +58,6 @@ def prepare_all_reduces(program: Program) -> Rewrite:
                 replace_results(threads.emit, results)
 
     return rewrite
-
-
-def _hoist_divergent(program: Program) -> None:
-    reaches = {op: program.reach(op) for op in program.matched(gpu.AllReduceOp)}
-    divergent = (op for op, reach in reaches.items() if not reach.converges)
-    for function, ops in grouped(divergent, function_of).items():
-        uniformity = program.convergence.uniformity(function)
-        hoist(program.threads(ops[0]).emit, uniformity, {op: reaches[op] for op in ops})
 
 
 def _plan(program: Program, ops: list[gpu.AllReduceOp]) -> _Site:

@@ -10,11 +10,13 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.analysis.convergence import Convergence, Reach
+from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.analysis.shape import BlockShape
-from xdsl_gpu_reduce.analysis.uniformity import Uniformity
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir.structure import function_of
+from xdsl_gpu_reduce.ir.cfg import postorder
+from xdsl_gpu_reduce.ir.ops import Is, op_is
+from xdsl_gpu_reduce.ir.structure import function_of, is_kernel
 from xdsl_gpu_reduce.lowering.backends import backend_for
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
@@ -62,6 +64,7 @@ class Program:
         self._proven: list[gpu.ReduceOp] = []
         self._launch_shapes: dict[Operation, BlockShape] = {}
         self.graph = CallGraph(root)
+        self._holders = dict.fromkeys(map(function_of, self.matched(gpu.ReduceOp)))
         self.analyse()
 
     def analyse(self) -> None:
@@ -74,6 +77,7 @@ class Program:
 
     def include(self, function: Operation) -> None:
         """Widens the scope to a function that has been given a copy of some op in it."""
+        self._holders[function] = None
         if not any(op.is_ancestor(function) for op in self._scope):
             self._scope.append(function)
 
@@ -103,7 +107,7 @@ class Program:
 
     def tolerated(self, op: gpu.ReduceOp) -> Uniformity:
         """How uniform control must be to bring all threads of `op` to it."""
-        spans_subgroups = isinstance(op, gpu.AllReduceOp) and not self.threads(op).is_one_subgroup
+        spans_subgroups = op.is_workgroup and not self.threads(op).is_one_subgroup
         return Uniformity.BLOCK if spans_subgroups else Uniformity.SUBGROUP
 
     def note_convergence(self) -> None:
@@ -128,11 +132,26 @@ class Program:
             if function.parent is not None:
                 self.backend(function).finish(threads.emit, function)
                 threads.emit.finish()
+        self._mark_convergent()
         if self._proven:
             self.analyse()
         for op in self._proven:
             if not self.reach(op).converges:
                 op.uniform = UnitAttr()
+
+    def _mark_convergent(self) -> None:
+        """Or LLVM may copy a call, with its barrier or exchange, into the arms of a branch."""
+
+        def callers(function: Operation | None) -> Iterable[Operation]:
+            if function is None:
+                return (holder for holder in self._holders if holder.parent is not None)
+            users = () if is_kernel(function) else self.graph.users[function]
+            return (function_of(user) for user in users if op_is(user, Is.CALL))
+
+        for function in filter(None, postorder(None, callers)):
+            if not is_kernel(function):
+                is_llvm = function.name == "llvm.func"
+                (function.properties if is_llvm else function.attributes)["convergent"] = UnitAttr()
 
     def _shape(self, function: Operation, target: Target) -> BlockShape:
         shape = self.graph.shape(function)

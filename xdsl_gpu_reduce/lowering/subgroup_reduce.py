@@ -7,28 +7,22 @@ from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel
+from xdsl_gpu_reduce.ir.structure import block_of, function_of
 from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Results, bundle, replace_results
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.subgroup import reduce_lanes
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.grouping import grouped
 from xdsl_gpu_reduce.lowering.plan.subgroup import SubgroupPlan, cluster_in, plan_subgroup
+from xdsl_gpu_reduce.lowering.prepare.divergence import expose_lanes
 from xdsl_gpu_reduce.lowering.prepare.fusion import Fusion, fuse
-from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
 
 
 def prepare_subgroup_reduces(program: Program) -> Rewrite:
-    def sees_callers(op: Operation) -> bool:
-        function = function_of(op)
-        is_called = not is_kernel(function) and bool(program.graph.calls(function))
-        return program.backend(op).needs_inlining(is_called)
-
-    inline_divergent_calls(program, lambda: [*filter(sees_callers, program.matched(gpu.ReduceOp))])
+    expose_lanes(program)
     ops = program.matched(gpu.SubgroupReduceOp)
     bits = {op: _cluster_bits(op, program.threads(op)) for op in ops}
-    program.note_convergence()
     # A cluster of one lane is its own result, whoever else is there.
     divergent = [op for op in ops if bits[op] and not program.reach(op).converges]
     masks = _active_masks(program, divergent)

@@ -5,7 +5,7 @@ import pytest
 from support.kernels import kernel
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.analysis.convergence import Convergence
-from xdsl_gpu_reduce.analysis.uniformity import Uniformity
+from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.reading import parse
 
 

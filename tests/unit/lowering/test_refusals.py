@@ -6,7 +6,7 @@ import pytest
 
 from support.ir_text import parse_as_xdsl_opt, printed
 from support.kernels import all_reduce, below, kernel, subgroup_reduce, under
-from xdsl_gpu_reduce import BreakDownGpuSubgroupReducePass, Refusal
+from xdsl_gpu_reduce import BreakDownGpuSubgroupReducePass, Refusal, lower
 from xdsl_gpu_reduce.passes import (
     LowerGpuAllReducePass,
     LowerGpuSubgroupIdsPass,
@@ -18,32 +18,26 @@ SM_90, GFX942 = '[#nvvm.target<chip = "sm_90">]', '[#rocdl.target<chip = "gfx942
 BOTH = f"{SM_90[:-1]}, {GFX942[1:]}"
 
 
-def ragged_loop(reduction):
-    return f"""%r = scf.for %i = %c0 to %t step %c1 iter_args(%v = %x) -> (i32) {{
-      {reduction}
-      scf.yield %inner : i32
-    }}"""
-
-
 def function(body):
     return f"func.func @f(%x: i32) -> i32 {{\n{body}\nreturn %r : i32\n}}"
 
 
-EARLY_RETURN = f"{below(5)}\ncf.cond_br %if, ^on, ^out\n^out:\ngpu.return\n^on:\n"
-SWITCH = f"""%r = scf.index_switch %t -> i32
-  case 1 {{ scf.yield %x : i32 }}
-  default {{
-    {subgroup_reduce(result="%inner")}
-    scf.yield %inner : i32
-  }}"""
-WHILE = f"""%inner = scf.while (%v = %x) : (i32) -> i32 {{
-    {all_reduce(operand="%v", result="%sum")}
-    %go = arith.trunci %sum : i32 to i1
-    scf.condition(%go) %sum : i32
-  }} do {{
-  ^bb0(%w: i32):
-    scf.yield %w : i32
-  }}"""
+def irreducible(reduction):
+    return f"""{below(5)}
+      cf.cond_br %if, ^a, ^b
+    ^a:
+      {reduction}
+      cf.br ^b
+    ^b:
+      cf.cond_br %if, ^a, ^end
+    ^end:
+      {COPY}"""
+
+
+def in_parallel(reduction):
+    return f"scf.parallel (%i) = (%c0) to (%c3) step (%c1) {{ {reduction} }}\n{COPY}"
+
+
 BARRIER_IN_BODY = """%r = gpu.all_reduce %x {
   ^bb0(%lhs: i32, %rhs: i32):
     gpu.barrier
@@ -53,7 +47,12 @@ CALL = "%r = func.call @f(%x) : (i32) -> i32"
 RECURSIVE = function(all_reduce(result="%sum") + CALL.replace("%x", "%sum"))
 CALL_IN_BODY = BARRIER_IN_BODY.replace("gpu.barrier", "%0 = func.call @f(%lhs) : (i32) -> i32")
 AFFINE = f"""func.func @f(%x: i32, %n: index) -> i32 {{
-    affine.for %i = 0 to %n {{ }}
+    %end = arith.addi %n, %n : index
+    "affine.parallel"(%end) <{{
+      lowerBoundsMap = affine_map<() -> (0)>, lowerBoundsGroups = dense<1> : tensor<1xi32>,
+      upperBoundsMap = affine_map<()[s0] -> (s0)>, upperBoundsGroups = dense<1> : tensor<1xi32>,
+      reductions = [], steps = [1]
+    }}> ({{ ^bb0(%i: index): "affine.yield"() : () -> () }}) : (index) -> ()
     {all_reduce()}
     return %r : i32
   }}"""
@@ -83,15 +82,23 @@ REFUSALS = {
         ALL("sm_90", assume_full_subgroups=True), kernel(all_reduce(), block=40), "do not fill",
     ),
     "barrier in a body": (ALL(), kernel(FINE + BARRIER_IN_BODY), "'gpu.barrier' is in the body"),
-    "divergent loop": (
+    "unknown op in a body": (
         ALL(),
-        kernel(FINE + ragged_loop(all_reduce(result="%inner"))),
-        r"is under the 'scf.for' at \S+:\d+:\d+",
+        kernel(FINE + BARRIER_IN_BODY.replace("gpu.barrier", '"test.op"() : () -> ()')),
+        "'test.op' is in the body of a gpu.all_reduce, and is not known",
     ),
-    "divergent return": (
-        ALL(), kernel(EARLY_RETURN + all_reduce()), r"under the 'cf.cond_br' at \S+:\d+:\d+",
+    "irreducible": (
+        ALL(), kernel(FINE + irreducible(all_reduce(result="%s"))), r"second entry at \S+:\d+:\d+",
     ),
-    "while under a divergent if": (ALL(), kernel(FINE + under(below(9), WHILE)), "'scf.while'"),
+    "irreducible for votes": (
+        SUBGROUP("sm_90"), kernel(FINE + irreducible(subgroup_reduce(result="%s"))), "irreducible",
+    ),
+    "unknown region": (
+        ALL(), kernel(FINE + in_parallel(all_reduce(result="%s"))), "through the 'scf.parallel' at",
+    ),
+    "unknown region for a ballot": (
+        SUBGROUP("gfx942"), kernel(in_parallel(subgroup_reduce(result="%s"))), "'scf.parallel'",
+    ),
     "call in body": (ALL(), kernel(CALL_IN_BODY, functions=function(all_reduce())), "in the body"),
     "affine symbol": (ALL(), kernel(LOADED_BOUND, functions=AFFINE), "would lose its symbols"),
     "no caller": (ALL(), kernel(FINE + COPY, functions=function(all_reduce())), "has no caller"),
@@ -108,7 +115,6 @@ REFUSALS = {
         kernel(FINE + under(below(9), subgroup_reduce(result="%inner"))),
         "only some lanes because of the 'scf.if'.*pass a chip",
     ),
-    "no exact mask": (SUBGROUP("sm_90"), kernel(FINE + SWITCH), "no exact mask.*scf.index_switch"),
     "other chip": (ALL("gfx942"), kernel(all_reduce(), targets=SM_90), "contradicts chip=gfx942"),
     "other size": (
         ALL(subgroup_size=32), kernel(all_reduce(), targets=GFX942), "contradicts subgroup-size=32",
@@ -129,6 +135,21 @@ def test_refusal(lowering, text, cause):
     assert re.fullmatch(r"(\S+:\d+:\d+|@kernel, .*): error: '[\w.]+' .*", str(refusal.value))
     assert printed(module, print_debuginfo=True) == before
     assert module.is_ancestor(refusal.value.op)
+
+
+def test_lower_undoes_its_first_pass_if_its_second_refuses():
+    guarded = under(below(9), "%inner = func.call @f(%x) : (i32) -> i32")
+    body = guarded + subgroup_reduce(result="%s", cluster=(16, 4))
+    module = parse_as_xdsl_opt(kernel(body, functions=function(all_reduce())))
+    before, ops = printed(module, print_debuginfo=True), list(module.walk())
+    with pytest.raises(Refusal, match="span 64 lanes") as refusal:
+        lower(module, "sm_80")
+    assert printed(module, print_debuginfo=True) == before
+    assert list(module.walk()) == ops and refusal.value.op in ops
+    uses = [use.operation for op in ops for value in op.results for use in value.uses]
+    assert all(map(module.is_ancestor, uses))
+    lower(module, "gfx942")
+    module.verify()
 
 
 @pytest.mark.parametrize(

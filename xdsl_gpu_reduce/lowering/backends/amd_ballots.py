@@ -17,7 +17,9 @@ from xdsl.dialects.builtin import IntegerAttr, i1, i32
 from xdsl.ir import Block, Operation, OpResult
 
 from xdsl_gpu_reduce.analysis.convergence import Convergence
-from xdsl_gpu_reduce.analysis.uniformity import Uniformity
+from xdsl_gpu_reduce.analysis.loops import Cycle
+from xdsl_gpu_reduce.analysis.rules import Uniformity
+from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir import cfg
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.structure import block_of, owner_of, terminator_of
@@ -39,12 +41,17 @@ class Ballots:
     def __init__(self, threads: Threads, convergence: Convergence, function: Operation) -> None:
         self._threads, self._function, self._pinned = threads, function, set[Block]()
         self._uniformity = convergence.uniformity(function)
+        self._loops: set[Cycle] = set()
         # An earlier pattern may have left some.
         self._numbers = count(sum(op.name == "rocdl.ballot" for op in function.walk()))
 
     def at(self, op: Operation) -> Int:
         emit = self._threads.emit
-        first = next(each for each in block_of(op).ops if each.name == op.name)
+        first = next(
+            each
+            for each in block_of(op).ops
+            if isinstance(each, gpu.ReduceOp) and not each.is_workgroup
+        )
         with emit.before(first):  # Fusion may move `op` up to there.
             mask = ballot(self._threads)
         assert isinstance(mask.value, OpResult)
@@ -62,14 +69,15 @@ class Ballots:
         is_skipped = False
         while op is not self._function:
             block = block_of(op)
-            if block in (onward := cfg.reachable(block)):
-                assert block.parent is not None
-                for other in block.parent.blocks:
-                    if other not in onward or len(cfg.successors(other)) < 2:
-                        continue
-                    may_pass = is_skipped or other in cfg.reachable(other, avoiding=block)
-                    if may_pass and self._diverges(terminator_of(other)):
-                        yield other
+            nest = self._uniformity.nests.get(block.parent) if block.parent else None
+            if nest and (loop := nest.outermost.get(block)) and loop not in self._loops:
+                self._loops.add(loop)
+                forks = (
+                    b
+                    for b in sorted(loop.blocks, key=nest.rank.__getitem__)
+                    if len(cfg.successors(b)) > 1
+                )
+                yield from (fork for fork in forks if self._diverges(terminator_of(fork)))
             is_skipped |= block.prev_block is not None
             op = owner_of(block)
             if op is not self._function and self._diverges(op):

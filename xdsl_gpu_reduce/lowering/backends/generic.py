@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.convergence import Convergence
-from xdsl_gpu_reduce.analysis.uniformity import Uniformity
+from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.lowering.emit.backend import Backend, Read

@@ -25,6 +25,8 @@ _MODES = {mode: nvvm.ShflKindAttr(mode) for mode in nvvm.ShflKind}
 
 
 class NvidiaBackend(Backend):
+    needs_structure = True
+
     def moves(self, route: Route, bits: int) -> Iterator[Move]:
         def read(threads: Threads, word: SSAValue) -> SSAValue:
             offset = Int.of(threads.emit, route.flip)

@@ -57,6 +57,9 @@ class Arithmetic:
 
 
 class Backend(Hardware, Arithmetic):
+    needs_structure: ClassVar[bool] = False
+    """Whether `active_masks` follows only `scf.if`, `scf.for` and `scf.while`."""
+
     @abstractmethod
     def active_masks(
         self, threads: Threads, convergence: Convergence, function: Operation

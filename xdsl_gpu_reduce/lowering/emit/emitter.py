@@ -26,6 +26,7 @@ from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.dialects.scf import ExecuteRegionOp
+from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.types import is_vector
 from xdsl_gpu_reduce.overlay import register
 
@@ -199,7 +200,7 @@ class Emitter:
             for use in tuple(parameter.uses):
                 use.operation.operands[use.index] = argument
             entry.erase_arg(parameter)
-        exits = [op for b in copy.blocks if (op := b.last_op) and op.name in _RETURNS]
+        exits = [op for b in copy.blocks if (op := b.last_op) and op_is(op, Is.EXIT)]
         if len(copy.blocks) == 1 and exits:
             results = tuple(exits[0].operands)
             entry.erase_op(exits[0])
@@ -218,9 +219,6 @@ class Emitter:
         for op in reversed(self._prologue):
             if op.results[0].first_use is None:
                 self.rewriter.erase(op)
-
-
-_RETURNS = ("gpu.yield", "func.return")
 
 
 def _create(

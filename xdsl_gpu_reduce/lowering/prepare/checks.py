@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir.ops import Is, op_is
+from xdsl_gpu_reduce.ir.ops import Is, is_known, op_is
 from xdsl_gpu_reduce.ir.types import element_type, word_count
 from xdsl_gpu_reduce.lowering.plan.encoding import is_supported
 
@@ -30,13 +30,14 @@ def check_reduction(op: gpu.ReduceOp) -> None:
         raise Refusal(f"reduces {type}, past the limit of {32 * MAX_WORDS} bits; split it", op)
 
 
-def check_body(op: gpu.AllReduceOp, graph: CallGraph) -> None:
+def check_body(op: gpu.ReduceOp, graph: CallGraph) -> None:
     """Which threads run a body together depends on the plan, so it may not involve others."""
     pending, seen = list(op.regions), set[Operation]()
     while pending:
         for inner in pending.pop().walk():
-            if op_is(inner, Is.CROSS_LANE):
-                raise Refusal("is in the body of a gpu.all_reduce; move it out", inner)
+            if op_is(inner, Is.CROSS_LANE) or not is_known(inner):
+                why = "" if is_known(inner) else ", and is not known to involve no other thread"
+                raise Refusal(f"is in the body of a {op.name}{why}; move it out", inner)
             if (callee := graph.callee(inner)) and callee not in seen:
                 seen.add(callee)
                 pending += callee.regions

@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xdsl_gpu_reduce.ir.ops import Is, is_speculatable, op_is
+from xdsl_gpu_reduce.ir.ops import Is, is_known, is_plain_load, is_speculatable, op_is
 from xdsl_gpu_reduce.ir.structure import terminator_of
 from xdsl_gpu_reduce.ir.types import word_count
 
@@ -45,7 +45,7 @@ def fuse(block: Block, reductions: Collection[OpT]) -> Fusion[OpT]:
     rank: dict[Operation, tuple[int, bool]] = {}
     rounds: dict[int, list[OpT]] = defaultdict(list)
     words: Counter[int] = Counter()
-    floor = last_read = last_write = 0
+    floor = latest = last_read = last_write = 0
 
     for op in list(block.ops)[:-1]:
         inner = list(op.walk()) if op.regions else [op]
@@ -53,19 +53,22 @@ def fuse(block: Block, reductions: Collection[OpT]) -> Fusion[OpT]:
         level = max(level, floor)
         is_reduction = op in candidates
         # A reduction has no effect of its own, but its body may.
-        doers = [each for each in inner[is_reduction:] if each.name != "gpu.yield"]
-        writes = not all(op_is(each, Is.PURE | Is.LOAD) for each in doers)
+        doers = [each for each in inner[is_reduction:] if not op_is(each, Is.EXIT | Is.SELECTION)]
+        writes = not all(op_is(each, Is.PURE) or is_plain_load(each) for each in doers)
         reads = not all(map(is_speculatable, doers))
+        if not all(map(is_known, doers)):  # It may do anything, so nothing passes it.
+            level = floor = max(level, latest)
         if reads:
             level = max(level, last_write, last_read if writes else 0)
         if is_reduction:
-            size = word_count(op.results[0].type)
+            size = sum(word_count(result.type) for result in op.results)
             while words[level] and words[level] + size > MAX_FUSED_WORDS:
                 level = floor = level + 1
             words[level] += size
             rounds[level].append(candidates[op])
         rank[op] = (level, is_reduction)
         done = level + is_reduction
+        latest = max(latest, done)
         ready.update(dict.fromkeys(op.results, done))
         last_read = max(last_read, done) if reads else last_read
         last_write = done if writes else last_write

@@ -1,100 +1,141 @@
 """Inlines the calls that only some threads make, where a reduction has to see who they are."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 
-from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.analysis.call_graph import CallGraph
-from xdsl_gpu_reduce.analysis.uniformity import control_operands
+from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
-from xdsl_gpu_reduce.ir.ops import Is, op_is
-from xdsl_gpu_reduce.ir.structure import function_of
-from xdsl_gpu_reduce.lowering.grouping import grouped
+from xdsl_gpu_reduce.ir.cfg import postorder
+from xdsl_gpu_reduce.ir.ops import Is, constant_int, op_is
+from xdsl_gpu_reduce.ir.structure import block_of, function_of
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
+from xdsl_gpu_reduce.lowering.prepare.affine import expand_affine
 from xdsl_gpu_reduce.lowering.program import Program
 
 MAX_INLINED_OPS = 200_000
 
 
-def inline_divergent_calls(program: Program, wanted: Callable[[], list[gpu.ReduceOp]]) -> None:
-    """Afterwards any branch that diverges before a `wanted` op is in the op's own function.
+def inline_divergent_calls(program: Program, ops: list[gpu.ReduceOp]) -> bool:
+    """Afterwards any branch that diverges before one of `ops` is in the op's own function.
 
-    A function that loses its last call is removed: there is no telling who would reach it.
+    Callers go first, so each op is copied straight to where it ends up. A function that loses
+    its last call is removed: there is no telling who would reach it. Returns whether any was.
     """
-    budget = MAX_INLINED_OPS
-    while stuck := grouped((op for op in wanted() if program.reach(op).by_callers), function_of):
-        sites = {function: _divergent_calls(program, op) for function, (op, *_) in stuck.items()}
-        callers = {function_of(call) for calls in sites.values() for call in calls}
-        for function, calls in sites.items():
-            if function in callers:
-                continue  # Its body is about to change; the next round takes it.
-            budget -= len(calls) * sum(1 for _ in function.walk())
-            if budget < 0:
+    stuck = _stuck_functions(program, ops)
+    graph, budget = program.graph, MAX_INLINED_OPS
+    divergent: defaultdict[Operation, list[Operation]] = defaultdict(list)
+    for function, (_, tolerated) in stuck.items():
+        reaches = {
+            call: program.convergence.reach(call, tolerated) for call in graph.calls(function)
+        }
+        # A call with no cause of its own is in a stuck function, whose divergent copies we inline.
+        divergent[function] = [call for call, reach in reaches.items() if reach.causes]
+    remaining = {function: set(graph.calls(function)) for function in stuck}
+
+    for function in _callers_first(program, stuck):
+        size = sum(1 for _ in function.walk())
+        for call in filter(remaining[function].__contains__, divergent[function]):
+            if (budget := budget - size) < 0:
                 raise Refusal(
                     f"needs more than {MAX_INLINED_OPS} ops inlined to show which threads reach "
                     "it; call its function from all threads",
                     stuck[function][0],
                 )
-            for call in calls:
-                _check_affine_operands(function, call)
-                emit = program.threads(call).emit
-                with emit.before(call):
-                    results = emit.inline(function.regions[0], call.operands, call.result_types)
-                program.include(function_of(call))
-                emit.replace(call, results)
-            if len(calls) == len(program.graph.calls(function)):
-                body = function.regions[0]
-                for block in tuple(body.blocks):  # A walker may be in there, and would go on.
-                    for op in reversed(tuple(block.ops)):
-                        program.rewriter.erase(op, safe_erase=False)
-                program.rewriter.erase(function)
-        program.analyse()
+            program.include(function_of(call))
+            remaining[function].remove(call)
+            for copy in _inline(program.threads(call).emit, function, call):
+                if (callee := graph.callee(copy)) in stuck:
+                    assert callee is not None
+                    divergent[callee].append(copy)
+                    remaining[callee].add(copy)
+        if not remaining[function]:
+            for op in function.walk():
+                if (callee := graph.callee(op)) in stuck:
+                    assert callee is not None
+                    remaining[callee].discard(op)
+            for block in tuple(function.regions[0].blocks):  # A walker in there would go on.
+                for op in reversed(tuple(block.ops)):
+                    program.rewriter.erase(op, safe_erase=False)
+            program.rewriter.erase(function)
+    return bool(stuck)
 
 
-def _divergent_calls(program: Program, op: gpu.ReduceOp) -> list[Operation]:
-    function, tolerated = function_of(op), program.tolerated(op)
-    calls = program.graph.calls(function)
-    if not calls or _calls_itself(program.graph, function):
-        cause = "is recursive" if calls else "has no caller here to show which threads run it"
-        raise Refusal(
-            f"is in a function that {cause}; mark the op `uniform` if all threads reach it", op
-        )
-    return [call for call in calls if not program.convergence.reach(call, tolerated).converges]
+_Stuck = dict[Operation, tuple[Operation, Uniformity]]
+"""Functions that only some threads may enter: a reduction that minds, and what it tolerates."""
 
 
-def _calls_itself(graph: CallGraph, function: Operation) -> bool:
-    callers: set[Operation] = set()
-    pending = [function]
+def _stuck_functions(program: Program, ops: list[gpu.ReduceOp]) -> _Stuck:
+    stuck: _Stuck = {}
+    pending: list[tuple[Operation, Operation, Uniformity]] = [
+        (op, op, program.tolerated(op)) for op in reversed(ops) if not op.uniform
+    ]
     while pending:
-        for caller in map(function_of, graph.calls(pending.pop())):
-            if caller not in callers:
-                callers.add(caller)
-                pending.append(caller)
-    return function in callers
-
-
-def _check_affine_operands(function: Operation, call: Operation) -> None:
-    """An affine op may use any value at the top of its function. A copy is no longer there."""
-
-    def stays_valid(value: SSAValue) -> bool:
-        owner = value.owner
-        parent = owner.parent_op()
-        if parent is not function and parent is not None and parent.name.endswith(".func"):
-            return True
-        if isinstance(owner, Operation):
-            has_indices = all(isinstance(v.type, IndexType) for v in owner.operands)
-            return op_is(owner, Is.PURE) and has_indices and all(map(stays_valid, owner.operands))
-        if owner is function.regions[0].first_block:
-            return stays_valid(call.operands[owner.args.index(value)])
-        return parent is not function and function.is_ancestor(owner)  # A loop's counter.
-
-    for op in function.walk():
-        if op.name.startswith("affine.") and op.name != "affine.yield":
-            indices = (v for v in control_operands(op) if isinstance(v.type, IndexType))
-            if not all(map(stays_valid, indices)):
-                raise Refusal(
-                    f"would lose its symbols if inlined at {place(call)}, where only some threads "
-                    "reach a reduction; lower it to scf or memref ops first",
-                    op,
+        op, reduction, tolerated = pending.pop()
+        function = function_of(op)
+        if function in stuck and stuck[function][1] <= tolerated:
+            continue
+        if program.convergence.reach(op, tolerated).by_callers:
+            stuck[function] = reduction, tolerated
+            if not (calls := program.graph.calls(function)):
+                raise _needs_promise(
+                    reduction, function, "has no caller here to show which threads run it"
                 )
+            pending += ((call, reduction, tolerated) for call in calls)
+    return stuck
+
+
+def _callers_first(program: Program, stuck: _Stuck) -> list[Operation]:
+    def callers(function: Operation | None) -> Iterator[Operation]:
+        return (f for f in (program.graph.callers(function) if function else stuck) if f in stuck)
+
+    order: dict[Operation, None] = {}
+    for function in filter(None, postorder(None, callers)):
+        if not all(caller in order for caller in callers(function)):
+            raise _needs_promise(stuck[function][0], function, "is recursive")
+        order[function] = None
+    return list(order)
+
+
+def _needs_promise(reduction: Operation, function: Operation, cause: str) -> Refusal:
+    where = "in" if function_of(reduction) is function else "called from"
+    return Refusal(
+        f"is {where} a function that {cause}; mark the op `uniform` if all threads reach it",
+        reduction,
+    )
+
+
+def _inline(emit: Emitter, function: Operation, call: Operation) -> list[Operation]:
+    """Returns the calls in the copy."""
+    if "llvm.byval" in str(function.properties.get("arg_attrs")):
+        raise Refusal(
+            f"takes an argument `byval`, so it cannot be inlined at {place(call)}, where only some "
+            "threads reach a reduction; pass a copy by pointer",
+            function,
+        )
+    with emit.before(call), emit.recording() as inserted:
+        results = emit.inline(function.regions[0], call.operands, call.result_types)
+    emit.replace(call, results)
+    ops = [op for top in inserted for op in top.walk()]
+    entry = (
+        inserted if len(function.regions[0].blocks) == 1 else inserted[0].regions[0].blocks[0].ops
+    )
+    for op in [op for op in entry if op_is(op, Is.ALLOCA)]:
+        _allocate_once(emit, op)
+    calls = [op for op in ops if op_is(op, Is.CALL)]
+    expand_affine(emit, ops)
+    return calls
+
+
+def _allocate_once(emit: Emitter, alloca: Operation) -> None:
+    """Outside the entry block, it would grow the stack each time that it runs."""
+    sizes = [constant_int(size) for size in alloca.operands]
+    if None not in sizes:
+        alloca.operands = [
+            emit.constant(size or 0, old.type)
+            for size, old in zip(sizes, alloca.operands, strict=True)
+        ]
+        with emit.at_top():
+            emit.insert(block_of(alloca).detach_op(alloca))

@@ -1,0 +1,145 @@
+"""What a single op or type says about the uniformity of a value. With no rule, it diverges."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from xdsl.dialects import arith, llvm
+from xdsl.dialects.builtin import (
+    AnyFloat,
+    ComplexType,
+    IndexType,
+    IntAttr,
+    IntegerAttr,
+    IntegerType,
+    MemRefType,
+    NoneAttr,
+    UnrankedMemRefType,
+    VectorType,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
+
+from xdsl_gpu_reduce.analysis.shape import BlockShape
+from xdsl_gpu_reduce.bits import log2
+from xdsl_gpu_reduce.dialects import collective, gpu
+from xdsl_gpu_reduce.ir.ops import Is, constant_int, is_plain_load, op_is
+
+
+class Uniformity(IntEnum):
+    """The threads among which a value is known to be the same. The bitwise or is the maximum."""
+
+    BLOCK = 0
+    SUBGROUP = 1
+    DIVERGENT = 3
+
+
+_CASTS = ("arith.index_cast", "arith.index_castui", "arith.extui", "arith.extsi", "arith.trunci")
+_CASTS += ("index.casts", "index.castu", "llvm.zext", "llvm.sext", "llvm.trunc")
+_QUOTIENTS = ("arith.divui", "arith.divsi", "arith.floordivsi", "index.divu", "index.divs")
+_QUOTIENTS += ("llvm.udiv", "llvm.sdiv")
+_SHIFTS = ("arith.shrui", "arith.shrsi", "index.shru", "index.shrs", "llvm.lshr", "llvm.ashr")
+# For each ordering, how far above the constant its answer changes.
+_EDGES = {"lt": 0, "ge": 0, "le": 1, "gt": 1}
+# Generic, global, workgroup and constant memory, which NVPTX and AMDGPU number alike.
+_SHARED_SPACES = (0, 1, 3, 4)
+
+
+@dataclass(frozen=True)
+class Rules:
+    shape: BlockShape
+    lanes: int
+    """The largest subgroup size that the code may run with."""
+
+    def result(self, op: Operation) -> tuple[Uniformity, bool]:
+        """How `op`'s results vary at least, and whether they also vary as its operands do."""
+        if op_is(op, Is.THREAD_ID):
+            return self.thread_id(axis_of(op)), False
+        if op_is(op, Is.PER_SUBGROUP):
+            return Uniformity.SUBGROUP, False
+        if isinstance(op, gpu.ReduceOp) and not isinstance(op, collective.ScanOp):
+            if op.is_workgroup:
+                return Uniformity.BLOCK, False
+            if op.size in (None, self.lanes):
+                return Uniformity.SUBGROUP, False
+        # Without a data race, threads that load from one address get one value.
+        if op_is(op, Is.PER_LANE) or not (op_is(op, Is.PURE) or is_plain_load(op)):
+            return Uniformity.DIVERGENT, False
+        if self._forgets_lane(op):
+            return Uniformity.SUBGROUP, False
+        return Uniformity.BLOCK, True
+
+    def thread_id(self, axis: int) -> Uniformity:
+        if self.shape.dims[axis] == 1:
+            return Uniformity.BLOCK
+        inner = BlockShape(self.shape.dims[:axis]).least_size
+        return Uniformity.SUBGROUP if inner % self.lanes == 0 else Uniformity.DIVERGENT
+
+    def _forgets_lane(self, op: Operation) -> bool:
+        """Whether `op` is like `thread_id x / 32`, the same in all lanes of a subgroup."""
+        if len(op.operands) != 2 or not _is_thread_id_x(op.operands[0]):
+            return False
+        if not self.shape.rows_fill(self.lanes) or self.shape.dims[0] == 1:
+            return False
+        other = op.operands[1]
+        if (number := constant_int(other)) is None:
+            return op.name in _QUOTIENTS and isinstance(other.owner, gpu.SubgroupSizeOp)
+        if op.name in _SHIFTS:
+            return number >= log2(self.lanes)
+        code = op.properties.get("predicate")
+        if op.name in ("arith.cmpi", "llvm.icmp") and isinstance(code, IntegerAttr):
+            ordering = arith.CMPI_COMPARISON_OPERATIONS[code.value.data][1:]
+            return ordering in _EDGES and (number + _EDGES[ordering]) % self.lanes == 0
+        clears_low_bits = op.name in ("arith.andi", "index.and", "llvm.and")
+        # Rounded down, 0 / -64 is 0 and 1 / -64 is -1.
+        divides = op.name in _QUOTIENTS and number > 0
+        return (divides or clears_low_bits) and number % self.lanes == 0
+
+
+def axis_of(thread_id: Operation) -> int:
+    is_gpu = isinstance(thread_id, gpu.ThreadIdOp | gpu.GlobalIdOp)
+    return "xyz".index(thread_id.dimension.data if is_gpu else thread_id.name[-1])
+
+
+def _is_thread_id_x(value: SSAValue) -> bool:
+    wide = (i32, i64, IndexType())
+    while isinstance(value, OpResult) and value.op.name in _CASTS and value.type in wide:
+        value = value.op.operands[0]
+    if isinstance(value, BlockArgument):
+        is_entry = value.block.prev_block is None
+        return isinstance(value.block.parent_op(), gpu.LaunchOp) and is_entry and value.index == 3
+    op = value.owner
+    is_id = isinstance(op, Operation) and op_is(op, Is.THREAD_ID) and op.name != "gpu.global_id"
+    return is_id and axis_of(op) == 0
+
+
+def can_be_uniform(type: Attribute) -> bool:
+    """Whether equal bits of `type` mean the same in all threads.
+
+    An address in private memory does not, nor need a fragment of a matrix or any unknown type.
+    """
+    match type:
+        case IntegerType() | IndexType() | ComplexType():
+            return True
+        case VectorType(element_type=element) | llvm.LLVMArrayType(type=element):
+            return can_be_uniform(element)
+        case llvm.LLVMStructType(types=fields):
+            return all(map(can_be_uniform, fields))
+        case (
+            MemRefType(memory_space=space)
+            | UnrankedMemRefType(memory_space=space)
+            | llvm.LLVMPointerType(addr_space=space)
+        ):
+            return _is_shared(space)
+        case _:
+            return isinstance(type, AnyFloat)
+
+
+def _is_shared(space: Attribute) -> bool:
+    match space:
+        case IntAttr(data=number) | IntegerAttr(value=IntAttr(data=number)):
+            return number in _SHARED_SPACES
+        case gpu.AddressSpaceAttr():
+            return space.data is not gpu.AddressSpace.PRIVATE
+        case _:
+            return isinstance(space, NoneAttr)

@@ -1,0 +1,164 @@
+"""Prepares the reductions that only some threads reach. Code that all reach is left as it is.
+
+1. Calls that only some threads make are inlined.
+2. The way from a divergent choice to a reduction becomes `scf.if`, `scf.for` and `scf.while`.
+3. For a workgroup, predication then brings all threads there. For a subgroup, the back end finds
+   the mask of the lanes that come.
+"""
+
+from collections.abc import Callable, Iterator
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, Region
+
+from xdsl_gpu_reduce.analysis.rules import Uniformity
+from xdsl_gpu_reduce.analysis.uniformity import UniformityAnalysis
+from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.errors import place
+from xdsl_gpu_reduce.ir.ops import Is, op_is
+from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, owner_of, terminator_of
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
+from xdsl_gpu_reduce.lowering.grouping import grouped
+from xdsl_gpu_reduce.lowering.prepare import structuring
+from xdsl_gpu_reduce.lowering.prepare.affine import expand_affine
+from xdsl_gpu_reduce.lowering.prepare.guards import splice
+from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls
+from xdsl_gpu_reduce.lowering.prepare.predication import Predicator
+from xdsl_gpu_reduce.lowering.program import Program
+
+_Causes = dict[Operation, tuple[Operation, ...]]
+"""For each op that only some threads reach, why: innermost first."""
+
+
+def gather_workgroups(program: Program) -> None:
+    """Afterwards all threads of a block reach each matched op, which is of workgroup scope."""
+    functions = _structured(program, lambda op: True, lambda op: True, moves_code=True)
+    analyses = {function: program.convergence.uniformity(function) for function in functions}
+    for function, (tolerated, causes) in functions.items():
+        carriers = {each for op, own in causes.items() for each in _path(op, own[-1])}
+        predicator = Predicator(
+            _emitter(program, function), analyses[function], tolerated, carriers
+        )
+        roots = dict.fromkeys(own[-1] for own in causes.values())
+        for root in [root for root in roots if root.parent_op() not in carriers]:
+            predicator.run(root)
+
+
+def expose_lanes(program: Program) -> None:
+    """Afterwards the back end can tell the lanes at each matched op, which is of subgroup scope."""
+
+    def is_inlined(op: Operation) -> bool:
+        function = function_of(op)
+        is_called = not is_kernel(function) and bool(program.graph.calls(function))
+        return program.backend(op).needs_inlining(is_called)
+
+    _structured(program, is_inlined, lambda op: program.backend(op).needs_structure, False)
+
+
+def _structured(
+    program: Program,
+    is_inlined: Callable[[Operation], bool],
+    is_structured: Callable[[Operation], bool],
+    moves_code: bool,
+) -> dict[Operation, tuple[Uniformity, _Causes]]:
+    """Rewriting can hide from the analysis that a branch is uniform, so this may take rounds."""
+    is_noted = False
+    while True:
+        ops = [op for op in program.matched(gpu.ReduceOp) if op.size != 1]
+        if inline_divergent_calls(program, list(filter(is_inlined, ops))):
+            program.analyse()
+            continue
+        if not is_noted:
+            program.note_convergence()
+            is_noted = True
+        functions: dict[Operation, tuple[Uniformity, _Causes]] = {}
+        for function, own in grouped(ops, function_of).items():
+            causes: _Causes = {op: program.reach(op).causes for op in own}
+            causes = {op: each for op, each in causes.items() if each}
+            for op, each in causes.items():
+                _refuse_unknown_regions(op, each)
+            if causes and is_structured(function):
+                tolerated = program.tolerated(own[0])
+                barriers = _barriers(program, function, tolerated) if moves_code else {}
+                functions[function] = tolerated, causes | barriers
+        proven = [op for op in ops if functions and program.reach(op).converges]
+        analyses = {function: program.convergence.uniformity(function) for function in functions}
+        changes = [
+            _structure(_emitter(program, function), analyses[function], *own, moves_code)
+            for function, own in functions.items()
+        ]
+        if not any(changes):
+            return functions
+        for op in proven:
+            op.uniform = UnitAttr()
+        program.analyse()
+
+
+def _refuse_unknown_regions(op: Operation, causes: tuple[Operation, ...]) -> None:
+    if unknown := next((cause for cause in causes if not _is_followed(cause)), None):
+        raise structuring.unfollowable(op, f"the '{unknown.name}' at {place(unknown)}")
+
+
+def _is_followed(cause: Operation) -> bool:
+    return op_is(cause, Is.STRUCTURE | Is.BRANCH)
+
+
+def _barriers(program: Program, function: Operation, tolerated: Uniformity) -> _Causes:
+    """A vendor's barrier excuses threads that have returned. Now none has, so all must come."""
+    barriers = (op for op in function.walk() if op_is(op, Is.BARRIER) and not op.operands)
+    causes = {op: program.convergence.reach(op, tolerated).causes for op in barriers}
+    return {op: own for op, own in causes.items() if own and all(map(_is_followed, own))}
+
+
+def _path(op: Operation, outermost: Operation) -> Iterator[Operation]:
+    """`op` and the ops around it, up to the structured op or the region of the branch given."""
+    yield op
+    while op is not outermost and op.parent_region() is not outermost.parent_region():
+        yield (op := owner_of(block_of(op)))
+
+
+def _structure(
+    emit: Emitter,
+    uniformity: UniformityAnalysis,
+    tolerated: Uniformity,
+    causes: _Causes,
+    moves_code: bool,
+) -> bool:
+    """Leaves only `scf.if`, `scf.for` and `scf.while` on the paths. True if that took work."""
+    function = function_of(next(iter(causes)))
+    inner: dict[Operation, Operation] = {}
+    branched: dict[Region, dict[Block, Operation]] = {}
+    for op, own in causes.items():
+        _, *around = path = list(_path(op, own[-1]))
+        inner |= dict.fromkeys(around, op)
+        if own[-1].successors:
+            block = block_of(path[-1])
+            assert block.parent is not None
+            branched.setdefault(block.parent, {}).setdefault(block, op)
+
+    parts: dict[Region, list[structuring.Part]] = {}
+    for region, wanted in branched.items():
+        divergent = {b for b in region.blocks if uniformity.divergent_branch(b, tolerated)}
+        parts[region] = structuring.parts_around(uniformity.nests[region], wanted, divergent)
+    for op, reduction in inner.items():
+        if isinstance(op, scf.ExecuteRegionOp):
+            parts[op.region] = [structuring.whole(op.region, reduction)]
+    others = [op for op in inner if not isinstance(op, scf.IfOp | scf.ForOp | scf.WhileOp)]
+    others = [op for op in others if op.name != "memref.alloca_scope"]
+    changed = [op for op in inner if op.parent_op() not in inner and (moves_code or others)]
+    moving = {op: None for top in (*changed, *parts) for op in top.walk()}
+    for region, own in parts.items():
+        structuring.structure(emit, region, own)
+    for op in filter(function.is_ancestor, others):  # Blocks that cannot run are gone.
+        if isinstance(op, scf.IndexSwitchOp):
+            structuring.expand_switch(emit, op)
+        elif isinstance(op, scf.ExecuteRegionOp):
+            with emit.before(op):
+                results = splice(emit, op.region.block)
+            emit.replace(op, results)
+    return expand_affine(emit, filter(function.is_ancestor, moving)) or bool(parts or others)
+
+
+def _emitter(program: Program, function: Operation) -> Emitter:
+    return program.threads(terminator_of(function.regions[0].blocks[0])).emit

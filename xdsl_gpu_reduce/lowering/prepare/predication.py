@@ -1,0 +1,283 @@
+"""Brings all threads of a block to a reduction that only some would reach.
+
+The threads that would have skipped it follow the others, with a flag `active` that is false.
+Everything but the reduction stays under that flag, so effects keep their order in each thread.
+
+    scf.if %c {                     %x = scf.if %c { %x = ... }
+      %x = ...                      %padded = arith.select %c, %x, <identity>
+      %r = all_reduce %x     ->     %r = all_reduce %padded uniform
+      use %r                        scf.if %c { use %r }
+    }
+
+A loop must run equally often in all threads, and no more often than in the busiest:
+
+    scf.for, same bounds in all threads     as it is, if any thread is active
+    scf.for, other bounds                   to the block's largest trip count
+    scf.while                               while any thread is active, by a vote in each iteration
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import IndexType, i1, i64
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from xdsl_gpu_reduce.analysis.rules import Uniformity, axis_of
+from xdsl_gpu_reduce.analysis.uniformity import UniformityAnalysis
+from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.ir.cfg import postorder
+from xdsl_gpu_reduce.ir.ops import Is, constant_int, is_speculatable, op_is
+from xdsl_gpu_reduce.ir.structure import is_kernel, owner_of
+from xdsl_gpu_reduce.ir.types import element_bits
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.prepare import guards
+from xdsl_gpu_reduce.lowering.prepare.padding import pad
+
+_INDEX = IndexType()
+_MAX_IDLE_ITERATIONS = 16
+"""A loop nest this short runs without asking whether any thread is active."""
+_MAX_RECOMPUTED_OPS = 32
+_NO_FLAGS = ("value", "predicate", "dimension", "upper_bound")
+
+
+@dataclass(frozen=True)
+class _Active:
+    flag: SSAValue
+    is_occupied: bool = False
+    """The flag is known to be true in some thread."""
+    iterations: int = 1
+    """How often this code runs if it is true in none."""
+
+
+class Predicator:
+    """For one function, whose control flow around the reductions is structured."""
+
+    def __init__(
+        self,
+        emit: Emitter,
+        uniformity: UniformityAnalysis,
+        tolerated: Uniformity,
+        carriers: set[Operation],
+    ) -> None:
+        """`carriers` has the ops that all threads must run, and the divergent ops around them."""
+        self._emit, self._uniformity, self._tolerated = emit, uniformity, tolerated
+        self._carriers = carriers
+        self._guarded: set[SSAValue] = set()
+        """Values that mean nothing in the threads that are not active."""
+        self._defined: dict[SSAValue, bool] = {}
+
+    def run(self, root: Operation) -> None:
+        """`root` is a carrier that all threads reach."""
+        self._open(root, _Active(self._emit.constant(1, i1), is_occupied=True))
+
+    def _predicate(self, block: Block, active: _Active) -> None:
+        """Rewrites `block` for all threads to run, with effects in the `active` ones alone."""
+        run: list[Operation] = []
+        for op in list(block.ops):
+            if op in self._carriers or op.next_op is None:
+                with self._emit.before(op):
+                    self._guarded.update(guards.guard(self._emit, run, active.flag).values())
+                run = []
+                if op in self._carriers:
+                    self._open(op, active)
+            elif not self._needs_no_guard(op):
+                run.append(op)
+                self._guarded.update(op.results)
+            elif run:
+                block.insert_op_before(block.detach_op(op), run[0])
+
+    def _needs_no_guard(self, op: Operation) -> bool:
+        is_harmless = is_speculatable(op) or (op_is(op, Is.ALLOCA) and not op.operands)
+        return is_harmless and self._guarded.isdisjoint(op.operands)
+
+    def _open(self, op: Operation, active: _Active) -> None:
+        if isinstance(op, gpu.ReduceOp):
+            self._guarded.update(pad(self._emit, op, active.flag))
+            return
+        with self._emit.before(op):
+            match op:
+                case scf.IfOp() if not self._can_stay(op, op.operands, active):
+                    results = self._flatten(op, active)
+                case scf.ForOp() if self._is_shared(op, op.operands[:3]):
+                    results = self._repeat_as_it_is(op, active)
+                case scf.ForOp():
+                    results = self._repeat_for_the_busiest(op, active)
+                case scf.WhileOp():
+                    results = self._repeat_while_any(op, active)
+                case _:
+                    results = self._keep(op, active)
+        self._guarded.update(results or op.results)
+        if results is not None:
+            self._emit.replace(op, results)
+
+    def _is_alike(self, op: Operation) -> bool:
+        """Whether the active threads all take the same way through `op`."""
+        return self._uniformity.control(op) <= self._tolerated
+
+    def _is_shared(self, op: Operation, operands: Values) -> bool:
+        """Whether the others have computed the same `operands` to decide that by."""
+        return self._is_alike(op) and self._guarded.isdisjoint(operands)
+
+    def _can_stay(self, op: Operation, operands: Values, active: _Active) -> bool:
+        """A value that no thread would have branched on may be poison."""
+        is_shared = self._is_shared(op, operands)
+        return is_shared and (active.is_occupied or all(map(self._is_defined, operands)))
+
+    def _keep(self, op: Operation, active: _Active) -> None:
+        for block in (block for region in op.regions for block in region.blocks):
+            self._guarded.update(block.args[1:])  # All but a loop's counter.
+            self._predicate(block, active)
+
+    def _flatten(self, branch: scf.IfOp, active: _Active) -> Values:
+        emit = self._emit
+        flags: list[SSAValue] = []
+        arms: list[Values] = []
+        for region in (region for region in branch.regions if region.blocks):
+            taken = guards.negated(emit, branch.cond) if arms else branch.cond
+            flags.append(guards.both(emit, active.flag, taken))
+            self._predicate(region.block, _Active(flags[-1], False, active.iterations))
+            arms.append(guards.splice(emit, region.block))
+        return guards.selected(emit, flags[0], arms[0], arms[-1])
+
+    def _repeat_as_it_is(self, loop: scf.ForOp, active: _Active) -> Values | None:
+        emit = self._emit
+        if active.is_occupied:
+            return self._keep(loop, active)
+        start, stop, step = map(constant_int, loop.operands[:3])
+        if start is not None and stop is not None and step and min(start, stop, step) >= 0:
+            iterations = active.iterations * max(-((start - stop) // step), 1)
+            if iterations <= _MAX_IDLE_ITERATIONS:
+                return self._keep(loop, replace(active, iterations=iterations))
+        anyone = self._anyone(active.flag)
+        self._keep(loop, replace(active, is_occupied=True))
+        with emit.at(InsertPoint.after(loop)):
+            self._guarded.update(guards.guard(emit, [loop], anyone).values())
+        return None
+
+    def _repeat_for_the_busiest(self, loop: scf.ForOp, active: _Active) -> Values:
+        emit, is_alike = self._emit, self._is_alike(loop)
+        start, stop, step = (Int(emit, bound) for bound in loop.operands[:3])
+        below = "ult" if "unsignedCmp" in loop.properties else "slt"
+        runs = guards.both(emit, active.flag, start.compare(below, stop))
+        zero, one = (emit.constant(number, step.value.type) for number in (0, 1))
+        last = stop - start - 1
+        if constant_int(step.value) != 1:
+            is_positive = (constant_int(step.value) or 0) > 0
+            divisor = step.value if is_positive else emit.select(runs, step.value, one)
+            last = last.apply("divui", Int(emit, divisor))
+        own = _resized(Int(emit, emit.select(runs, (last + 1).value, zero)), i64)
+        most = Int(emit, self._reduce(gpu.ReductionKind.MAXUI, own.value))
+
+        def iteration(number: SSAValue, *carried: SSAValue) -> Values:
+            flag = active.flag if is_alike else _resized(Int(emit, number), i64).compare("ult", own)
+            counter = (start + _resized(Int(emit, number), zero.type) * step).value
+            yielded = self._inline(loop.body.block, [counter, *carried], _Active(flag, True))
+            return yielded if is_alike else guards.selected(emit, flag, yielded, carried)
+
+        body, _ = emit.region(iteration, [_INDEX, *loop.result_types])
+        first, stride = (emit.constant(number, _INDEX) for number in (0, 1))
+        return emit.insert(scf.ForOp(first, most.index(), stride, loop.iter_args, body))
+
+    def _repeat_while_any(self, loop: scf.WhileOp, active: _Active) -> Values:
+        """Both regions go in one, so that the vote can share a barrier with a reduction."""
+        emit, count = self._emit, len(loop.operands)
+        initial = [active.flag, *loop.operands]
+        initial += (guards.stand_in(emit, type) for type in loop.result_types)
+        body = Block(arg_types=[value.type for value in initial])
+        flag, carried, kept = body.args[0], body.args[1 : count + 1], body.args[count + 1 :]
+        with emit.at(InsertPoint.at_end(body)):
+            test = _Active(flag, active.is_occupied, active.iterations)
+            condition, *passed = self._inline(loop.before_region.block, carried, test)
+            goes_on = guards.both(emit, flag, condition)
+            kept = guards.selected(emit, flag, passed, kept)
+            anyone = self._reduce(gpu.ReductionKind.OR, goes_on)
+            step = _Active(goes_on, False, active.iterations)
+            carried = self._inline(loop.after_region.block, passed, step)
+            emit.effect("scf.condition", [anyone, goes_on, *carried, *kept])
+        return guards.while_loop(emit, initial, body)[count + 1 :]
+
+    def _inline(self, block: Block, arguments: Values, active: _Active) -> Values:
+        self._guarded.update(block.args)
+        self._predicate(block, active)
+        return guards.splice(self._emit, block, arguments)
+
+    def _reduce(self, kind: gpu.ReductionKind, value: SSAValue) -> SSAValue:
+        return self._emit.insert(gpu.AllReduceOp(value, kind, uniform=True))[0]
+
+    def _anyone(self, flag: SSAValue) -> SSAValue:
+        """A bounds check that any thread passes is passed by thread 0, which spares the vote."""
+        emit = self._emit
+
+        def vote() -> Values:
+            return [self._reduce(gpu.ReductionKind.OR, flag)]
+
+        if (first := self._in_first_thread(flag)) is None:
+            return vote()[0]
+        return emit.branch(first, lambda: [first], vote)[0]
+
+    def _in_first_thread(self, value: SSAValue) -> SSAValue | None:
+        """What `value` is in thread 0, if all threads can compute that in a few ops."""
+        emit = self._emit
+
+        def is_own(each: SSAValue) -> bool:
+            is_uniform = self._uniformity.of(each) <= self._tolerated
+            return not is_uniform and constant_int(each) is None
+
+        def sources(each: SSAValue) -> Sequence[SSAValue]:
+            owner = each.owner
+            return [*filter(is_own, owner.operands)] if isinstance(owner, Operation) else ()
+
+        if not self._is_defined(value):
+            return None
+        own = [each.owner for each in postorder(value, sources)]
+        ops = [op for op in own if isinstance(op, Operation) and len(op.results) == 1]
+        varies = any(op_is(op, Is.PER_LANE | Is.PER_SUBGROUP) for op in ops)
+        if varies or len(ops) != len(own) or len(ops) > _MAX_RECOMPUTED_OPS:
+            return None
+        copies: dict[SSAValue, SSAValue] = {}
+        for op in ops:
+            (result,) = op.results
+            if op.name == "gpu.global_id":
+                in_block = emit.insert(gpu.ThreadIdOp("xyz"[axis_of(op)]))[0]
+                copies[result] = (Int(emit, result) - Int(emit, in_block)).value
+            elif op_is(op, Is.THREAD_ID):
+                copies[result] = emit.constant(0, result.type)
+            else:
+                emit.insert(op.clone(copies))
+        return copies[value]
+
+    def _is_defined(self, value: SSAValue) -> bool:
+        """Whether `value` is computed by all threads, and cannot be poison."""
+
+        def sources(each: SSAValue) -> Sequence[SSAValue]:
+            is_open = each not in self._defined and _gives_no_poison(each)
+            return each.owner.operands if is_open and isinstance(each.owner, Operation) else ()
+
+        for each in postorder(value, sources):
+            if each not in self._defined:
+                is_fine = each not in self._guarded and _gives_no_poison(each)
+                self._defined[each] = is_fine and all(map(self._defined.get, sources(each)))
+        return self._defined[value]
+
+
+def _gives_no_poison(value: SSAValue) -> bool:
+    if isinstance(value, BlockArgument):
+        owner = owner_of(value.block)
+        is_counter = op_is(owner, Is.COUNTED_LOOP) and value.index == 0
+        return is_counter or (is_kernel(owner) and value.block.prev_block is None)
+    op = value.owner
+    assert isinstance(op, Operation)
+    flags = (str(v) for key, v in op.properties.items() if key not in _NO_FLAGS)
+    has_flags = any(not flag.endswith("<none>") and flag != "0 : i32" for flag in flags)
+    return not has_flags and op_is(op, Is.TOTAL | Is.DIVISION) and is_speculatable(op)
+
+
+def _resized(number: Int, type: Attribute) -> Int:
+    """As an unsigned number."""
+    if _INDEX in (number.value.type, type):
+        return number.cast("index_castui", type)
+    is_wider = element_bits(type) > element_bits(number.value.type)
+    return number.cast("extui" if is_wider else "trunci", type)

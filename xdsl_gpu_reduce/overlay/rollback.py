@@ -1,0 +1,46 @@
+"""Undoes whatever was done to some IR. Every op, block and value stays the object that it was."""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from xdsl_gpu_reduce.errors import Refusal
+
+_guarded: ContextVar[Operation | None] = ContextVar("guarded", default=None)
+
+
+@contextmanager
+def restored_on_error(root: Operation) -> Generator[None]:
+    """If the block raises, `root` is as before. Within another such block, that one does it."""
+    if _guarded.get() is root:
+        yield
+        return
+    ops = list(root.walk())
+    tables = [(op, type(op), op.properties.copy(), op.attributes.copy()) for op in ops]
+    fields = [(part, vars(part).copy()) for op in ops for part in _parts(op)]
+    token = _guarded.set(root)
+    try:
+        yield
+    except BaseException as error:
+        for part, saved in fields:
+            part.__dict__ = saved
+        for op, op_class, properties, attributes in tables:
+            op.__class__, op.properties, op.attributes = op_class, properties, attributes
+        if isinstance(error, Refusal) and (named := error.op) and named not in ops:
+            # It was an inlined copy.
+            originals = (
+                op for op in ops if op.name == named.name and op.location is named.location
+            )
+            error.op = next(originals, None)
+        raise
+    finally:
+        _guarded.reset(token)
+
+
+def _parts(op: Operation) -> list[object]:
+    """The objects that link `op` into the IR, and its users to it."""
+    blocks = [block for region in op.regions for block in region.blocks]
+    used: list[SSAValue | Block] = [*op.results, *blocks, *(v for b in blocks for v in b.args)]
+    return [op, *op.regions, *used, *(use for each in used for use in each.uses)]
