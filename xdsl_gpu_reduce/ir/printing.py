@@ -44,16 +44,12 @@ def to_text(root: Operation, generic: bool = False, positions: bool = False) -> 
 
 
 def _has_faithful_syntax(op: Operation) -> bool:
-    """xDSL's printers may leave out attributes, terminators and the locations of arguments."""
+    """xDSL's printers may leave out attributes, and the locations of arguments."""
     if op.name not in _FAITHFUL_OPS and op.name.partition(".")[0] not in _FAITHFUL_DIALECTS:
         return False
-    if op.attributes and op.name not in _SYMBOL_OPS:
+    if (op.attributes and op.name not in _SYMBOL_OPS) or "nontemporal" in op.properties:
         return False
-    if not op.regions:
-        return True
-    ends = (block.last_op for region in op.regions for block in region.blocks)
-    hides = op.name.startswith("scf.") and any(end and end.attributes for end in ends)
-    return not (hides or spelling_of(op.location))
+    return not (op.regions and spelling_of(op.location))
 
 
 class _Writer(Printer):

@@ -10,6 +10,7 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.cfg import dominators
 
 _CAUSE_WIDTH = 300
+_SELF_CONTAINED = ("arith.", "math.", "index.", "memref.load", "memref.store")
 
 Excuse = Callable[[Operation], bool]
 """Asked about an op that fails its own verifier; says whether to go on."""
@@ -23,14 +24,26 @@ def verify(root: Operation, excuse: Excuse | None = None) -> None:
 
 def verify_ops(root: Operation, excuse: Excuse | None = None) -> None:
     """What `root.verify()` does, in linear time, and with the innermost op at fault named."""
+    valid: set[object] = set()
     for op in root.walk(region_first=True):
         _verify_place(op)
+        if (shape := _shape(op)) in valid:
+            continue
         try:
             op.verify_()
+            valid.add(shape)
         except Exception as error:  # Some of xDSL's verifiers raise a bare `Exception`, or assert.
             if excuse is None or not excuse(op):
                 raise Refusal(cause(error), op) from None
         verify_passed_values(op)
+
+
+def _shape(op: Operation) -> object:
+    """All that the verifier of `op` looks at. The reader shares equal types and properties."""
+    if op.regions or not op.name.startswith(_SELF_CONTAINED):
+        return op
+    held = (*op.operand_types, *op.result_types, *op.properties.values(), *op.attributes.values())
+    return type(op), len(op.results), *op.properties, *op.attributes, *map(id, held)
 
 
 def _verify_place(op: Operation) -> None:

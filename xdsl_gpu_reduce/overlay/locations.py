@@ -103,11 +103,12 @@ def _parse_operation(stock: Callable[[Parser], Operation], parser: Parser) -> Op
 
 def hides_position(op: Operation) -> bool:
     """Whether our messages may name `op`, and it has no location yet."""
-    return op.name in _PLACED and isinstance(op.location, UnknownLoc)
+    is_unknown = isinstance(op.location, UnknownLoc) and "spelling" not in vars(op.location)
+    return is_unknown and op.name in _PLACED
 
 
 def reveal_position(op: Operation) -> None:
-    if isinstance(op.location, UnknownLoc):
+    if hides_position(op):
         op.location = vars(op).get(_HIDDEN_POSITION, op.location)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import FunctionType, LocationAttr, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Attribute, AttributeInvT, Operation, Region, SSAValue, TypeAttribute
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
@@ -27,9 +27,10 @@ from xdsl_gpu_reduce.overlay.adoption import convert
 from xdsl_gpu_reduce.overlay.affine import Subscripts, with_symbols
 from xdsl_gpu_reduce.overlay.locations import op_position, position
 from xdsl_gpu_reduce.overlay.patching import require
+from xdsl_gpu_reduce.overlay.templates import LineTemplates
 from xdsl_gpu_reduce.overlay.unknown import unknown_op
 
-require(Parser, "_get_op_by_name _parse_file_metadata_dictionary")
+require(Parser, "_get_op_by_name _parse_file_metadata_dictionary _register_ssa_definition")
 
 MAX_NESTING = 100
 """Regions inside regions. xDSL parses, verifies and prints by recursion."""
@@ -39,9 +40,9 @@ _HELD_EXACTLY = (
     *(builtin.ArrayAttr, builtin.DictionaryAttr, TypeAttribute),
 )
 """Builtin attributes that need no spelling, though their parts may."""
-_TYPE = re.compile(r"(?:memref|vector)<[\w?, #.]*+(?:<\w*>[\w?, #.]*+)*>|(?:b?[if]\d+|index)\b")
-_SIGNATURE = re.compile(r"\(.*?(?= loc\(|$)", re.MULTILINE)
-_PROPERTIES = re.compile(r"<\{.*?\}>")
+_TYPE = re.compile(
+    r"(?:memref|vector)<[\w?, #.]*+(?:<\w*>[\w?, #.]*+)*>|(?:[if]\d+|bf16|index)(?![\w$.])"
+)
 _TOKEN = re.compile(rf"//.*|({STRING}|[^\s/\"]+|\S)")
 _T = TypeVar("_T")
 
@@ -66,7 +67,8 @@ class Reader(Parser):
         self._depth = 0
         self._op_start = 0
         self._early_uses: dict[str, UnresolvedOperand] = {}
-        self._parsed: dict[str, Any] = {}
+        self._types: dict[str, TypeAttribute | None] = {}
+        self._templates = LineTemplates(self)
 
     def read_module(self) -> ModuleOp:
         try:
@@ -89,7 +91,7 @@ class Reader(Parser):
     def parse_operation(self) -> Operation:
         outer_start = self._op_start
         self._op_start = start = self.pos
-        op = super().parse_operation()
+        op = self._templates.parse_operation(super().parse_operation)
         self._place(op, start)
         convert(op)
         self._op_start = outer_start
@@ -128,7 +130,7 @@ class Reader(Parser):
         for full_name in name, *(f"{prefix}.{name}" for prefix in prefixes if "." not in name):
             if known := self.ctx._get_known_op(full_name):  # pyright: ignore[reportPrivateUsage]
                 return known
-        if not is_generic or "." not in name:
+        if not is_generic:
             self.raise_error(f"unknown op '{name}'", max(start, self._op_start))
         return unknown_op(name)
 
@@ -149,13 +151,13 @@ class Reader(Parser):
     def parse_optional_attribute(self) -> Attribute | None:
         start = self.pos
         attribute = super().parse_optional_attribute()
-        if attribute is not None and not isinstance(attribute, _HELD_EXACTLY):
+        if attribute is not None and not issubclass(type(attribute), _HELD_EXACTLY):
             self._spell(attribute, start)
         return attribute
 
     def parse_optional_type(self) -> TypeAttribute | None:
         start, is_builtin = self.pos, not self._current_token.text.startswith("!")
-        type = self._once(_TYPE, super().parse_optional_type)
+        type = self._parse_type_once()
         if type is not None and not is_builtin:
             self._spell(type, start)
         return type
@@ -172,26 +174,15 @@ class Reader(Parser):
             text = text[: max(token.end() for token in _TOKEN.finditer(text) if token[1])]
         spell(attribute, Spelling(text, self._file))
 
-    # Files repeat their types and properties, and those are most of the work.
-
-    def parse_function_type(self) -> FunctionType:
-        return self._once(_SIGNATURE, super().parse_function_type)
-
-    def parse_optional_properties_dict(self) -> dict[str, Attribute]:
-        return dict(self._once(_PROPERTIES, super().parse_optional_properties_dict))
-
-    def _once(self, extent: re.Pattern[str], parse: Callable[[], _T]) -> _T:
-        """Parses each text once. `extent` guesses where it ends, and is checked the first time."""
-        text = self.lexer.input.content
-        if (guess := extent.match(text, self.pos)) is None:
-            return parse()
-        if guess[0] in self._parsed:
-            self._resume_from(guess.end())
-            return self._parsed[guess[0]]
-        parsed = parse()
-        if self.pos >= guess.end() and not text[guess.end() : self.pos].strip():
-            self._parsed[guess[0]] = parsed
-        return parsed
+    def _parse_type_once(self) -> TypeAttribute | None:
+        """Types are repeated on most lines, and are slow to parse."""
+        if (spelling := _TYPE.match(self.lexer.input.content, self.pos)) is None:
+            return super().parse_optional_type()
+        if spelling[0] in self._types:
+            self._resume_from(spelling.end())
+        else:
+            self._types[spelling[0]] = super().parse_optional_type()
+        return self._types[spelling[0]]
 
 
 class GenericReader(Reader):
@@ -228,7 +219,7 @@ class GenericReader(Reader):
             token = self._current_token.text
             if parsed is None and (opaque is OpaqueType or not token[:1].isalpha()):
                 return None
-            if parsed is not None and not (token == ":" and text[start] == "#"):
+            if parsed is not None and not (token == ":" and text[start] in '#"'):
                 return parsed
         self._resume_from(end := end_of_attribute(text, start))
         self._spell(attribute := opaque(text[start:end]), start)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib.metadata import version
+from inspect import getattr_static
 from typing import Any
 
 
@@ -32,5 +33,7 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     def method(*args: Any, **kwargs: Any) -> Any:
         return wrapper(function, *args, **kwargs)
 
-    kind = property if is_property else type(vars(owner).get(name))
-    setattr(owner, name, kind(method) if kind in (property, staticmethod) else method)
+    if isinstance(getattr_static(owner, name), staticmethod):
+        setattr(owner, name, staticmethod(method))
+    else:
+        setattr(owner, name, property(method) if is_property else method)

@@ -13,6 +13,7 @@ from xdsl_gpu_reduce.overlay.affine import patch_semi_affine, patch_subscripts
 from xdsl_gpu_reduce.overlay.constants import patch_constants
 from xdsl_gpu_reduce.overlay.lexing import patch_lexer
 from xdsl_gpu_reduce.overlay.locations import patch_locations
+from xdsl_gpu_reduce.overlay.losses import patch_losses
 from xdsl_gpu_reduce.overlay.patching import require
 from xdsl_gpu_reduce.overlay.process import deepen_stack
 from xdsl_gpu_reduce.overlay.symbols import patch_symbol_lookup
@@ -51,6 +52,7 @@ def install(own: Factories, others: Iterable[Factories] = ()) -> None:
     patch_constants()
     patch_lexer()
     patch_locations()
+    patch_losses()
     patch_semi_affine()
     patch_symbol_lookup()
     patch_unknown_attributes()

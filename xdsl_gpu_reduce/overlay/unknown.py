@@ -4,7 +4,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import UnregisteredAttr, UnregisteredOp
 from xdsl.ir import Attribute, Operation
@@ -15,9 +15,11 @@ from xdsl_gpu_reduce.overlay.patching import require, wrap
 
 
 @cache
-def unknown_op(name: str) -> type[Operation]:
+def unknown_op(name: str) -> type[UnregisteredOp]:
     """xDSL's class for an unregistered op, but with the op's own `name`."""
-    return type("UnknownOp", (UnregisteredOp.with_name(name),), {"name": name})
+    base: Any = UnregisteredOp.with_name(name)
+    namespace = {"name": name, "dialect_name": staticmethod(lambda: name.partition(".")[0])}
+    return cast("type[UnregisteredOp]", type("UnknownOp", (base,), namespace))
 
 
 def stop_verifying(op: Operation) -> None:

@@ -73,7 +73,9 @@ def _real_cause(ours: Refusal, theirs: Refusal) -> Refusal:
 def _lines(refusal: Refusal) -> list[int]:
     if isinstance(refusal, SyntaxRefusal):
         return [refusal.line]
-    places = (op.location for op in refusal.op.walk()) if refusal.op else ()
+    # MLIR may blame the op's parent, or an op inside it.
+    near = [refusal.op.parent_op(), *refusal.op.walk()] if refusal.op else []
+    places = (op.location for op in near if op)
     return [place.line.data for place in places if isinstance(place, FileLineColLoc)]
 
 

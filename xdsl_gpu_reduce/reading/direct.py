@@ -18,7 +18,11 @@ KERNEL_DIALECTS = (*DIALECTS, "builtin", "cf", "complex", "func", "ub")
 """Those whose ops we lower, analyse or run. The others are better left opaque."""
 
 _CUSTOM_OP = re.compile(r"^[ \t]*(?:%[^=\n]*=[ \t]*)?([a-z_]\w*\.[\w.]+)(?![\w.]|\s*=)", re.M)
-_PARSED_INEXACTLY = re.compile(r"affine\.(vector_)?(load|store)|llvm\.(func|call|mlir\.global)$")
+_PARSED_INEXACTLY = re.compile(
+    r"affine\.(vector_)?(load|store)|llvm\.(?!extractvalue|mlir\.poison)"
+)
+# xDSL drops the attributes of an argument that has no name.
+_DECLARATION_WITH_ATTRIBUTES = re.compile(r"func\.func[^(\n]*\(\s*[^%\s)](?:[^{\n]*+|[^{)]*+)\{")
 
 
 def context(all_dialects: bool = False) -> Context:
@@ -30,7 +34,7 @@ def context(all_dialects: bool = False) -> Context:
 def needs_mlir(text: str) -> bool:
     """Whether `text` has custom syntax that xDSL lacks, or may read as slightly different IR."""
     ctx = context()
-    return any(
+    return _DECLARATION_WITH_ATTRIBUTES.search(text) is not None or any(
         _PARSED_INEXACTLY.match(name) or issubclass(ctx.get_op(name), UnregisteredOp)
         for name in set(_CUSTOM_OP.findall(text))
     )
