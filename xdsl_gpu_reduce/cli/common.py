@@ -83,6 +83,9 @@ def write_output(output: str, content: str | bytes) -> None:
         sys.stdout.write(content)
         return
     data = content.encode() if isinstance(content, str) else content
+    if output == "-":
+        sys.stdout.buffer.write(data)
+        return
     try:
         if (descriptor := _open_descriptor(output)) is not None:
             sys.stdout.flush()

@@ -36,5 +36,7 @@ def run(args: argparse.Namespace) -> Status:
         LowerGpuAllReducePass(*options, to_subgroup=True).apply(Context(), module)
     else:
         lower(module, *options)
-    write_output(args.output, to_text(module))
+    text = to_text(module)
+    # An opaque attribute may hold any bytes, whatever the terminal's encoding.
+    write_output(args.output, text if text.isascii() else text.encode(errors="surrogateescape"))
     return Status.FINE

@@ -8,7 +8,7 @@ from types import TracebackType
 
 def deepen_stack() -> None:
     """Our hooks add frames to each level of the parser's recursion; xDSL must still get as deep."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2000))
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 4000))
 
 
 def collect_garbage_rarely() -> None:

@@ -13,6 +13,8 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from xdsl_gpu_reduce.overlay.patching import require, wrap
 
+_MAX_EXPANSION = 100_000
+
 
 @cache
 def unknown_op(name: str) -> type[UnregisteredOp]:
@@ -60,8 +62,9 @@ def _parse_dialect_attribute(
         return stock(parser, name, is_type)
 
     def expand(use: Any) -> str:
-        """xDSL prints no alias definitions."""
-        return str(parser.attribute_aliases.get(use[1], use[0]))
+        """xDSL prints no alias definitions. Aliases of aliases could grow without bound."""
+        expanded = str(parser.attribute_aliases.get(use[1], use[0]))
+        return expanded if len(expanded) <= _MAX_EXPANSION else use[0]
 
     body = text[start : parser._raw_scan_balanced(start + 1) + 1] if has_body else ""
     whole = f"{'!' if is_type else '#'}{name}{ALIAS_USE.sub(expand, body)}"

@@ -82,3 +82,10 @@ def test_open_streams_are_written_and_not_replaced(gpu):
     ! xdsl-gpu lower - -o k.mlir < k.mlir"""
     subprocess.run(["bash", "-ec", script], check=True, capture_output=True)
     assert Path("log").read_text() == "kept\n" + 2 * Path("out.mlir").read_text()
+
+
+def test_any_bytes_in_an_opaque_attribute_pass_through(tmp_path, capfdbinary):
+    attribute = b'#acme.text<"\xc3\xa9 \xe9">'
+    (tmp_path / "k.mlir").write_bytes(b'"acme.op"() {a = %s} : () -> ()' % attribute)
+    assert main(["lower", str(tmp_path / "k.mlir")]) == 0
+    assert attribute in capfdbinary.readouterr().out

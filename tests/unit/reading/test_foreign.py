@@ -199,3 +199,9 @@ def test_wrong_values_passed_on_are_refused_by_the_reader_and_the_passes(body, e
     assert expected in refusal(text)
     with pytest.raises(Refusal, match=re.escape(expected)):
         lower(as_xdsl_opt(text))
+
+
+def test_aliases_that_double_at_each_step_stay_aliases():
+    lines = ["#a0 = [1]", *(f"#a{n} = #x.y<#a{n - 1}, #a{n - 1}>" for n in range(1, 60))]
+    text = "\n".join([*lines, '"a.b"() {t = [#a59]} : () -> ()'])
+    assert len(to_text(parse(text))) < 2 * len(text)
