@@ -20,11 +20,10 @@ from benchmarks.contenders import mlir, mlir_source
 from benchmarks.contenders.common import Variant
 from benchmarks.markdown import table, update
 from benchmarks.suites import ROOT, select
+from benchmarks.usage import Command, best, byte_compile, usage
 from benchmarks.workload import Workload
 from xdsl_gpu_reduce.cli.common import positive
 from xdsl_gpu_reduce.toolchain import find_tool, to_assembly, to_llvm_ir
-
-Command = list[str | Path]
 
 _CHIPS = ("sm_90", "gfx942")
 _START_UP_FACTOR = 10
@@ -36,28 +35,6 @@ metadata.entry_points = lambda **kw: [e for e in found(**kw) if e.name != hidden
 from xdsl.tools.xdsl_opt import main
 main()
 """
-
-
-@dataclass(frozen=True, order=True)
-class Usage:
-    seconds: float
-    mebibytes: float
-    """The peak of the largest process."""
-
-
-def usage(command: Command) -> Usage:
-    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-    _, status, used = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Usage(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
-
-
-def best(commands: list[Command], runs: int) -> list[Usage]:
-    """The commands take turns, so that a change in the machine's load touches all alike."""
-    rounds = [[usage(command) for command in commands] for _ in range(runs)]
-    return [min(column) for column in zip(*rounds, strict=True)]
 
 
 @dataclass(frozen=True, order=True)
@@ -75,6 +52,7 @@ def route(lowering: Command, chip: str) -> Route:
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         return used.ru_utime + used.ru_stime
 
+    byte_compile()
     start = children()
     lowered = subprocess.check_output(lowering, text=True)
     middle = children()
@@ -150,7 +128,7 @@ def versus(folder: Path, runs: int, sizes: tuple[int, int] = (200, 2000)) -> str
     return table(["Chip", "Kernels", "Ours", "MLIR", "MLIR / ours", "Our growth"], rows)
 
 
-def scaling(folder: Path, runs: int, sizes: tuple[int, int] = (100, 1000)) -> str:
+def scaling(folder: Path, runs: int, sizes: tuple[int, int] = (50, 500)) -> str:
     """The large input runs once."""
     inputs = {
         "Kernels with a tuple": many_of(select(["tuple"])),

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import report, workload
-from benchmarks.cells import Cell
+from benchmarks import workload
 from benchmarks.contenders import ours
 from benchmarks.contenders.common import BASELINE, Built, Kernel, MissingTool
 from benchmarks.model import MODELS
 from benchmarks.peers import STORED, PeerFigures
+from benchmarks.report import tables
+from benchmarks.report.cells import Cell
 from benchmarks.scoring import Scores, build_all, listing_of, score
 from benchmarks.suites import GROUPS, ROOT, select
 from benchmarks.workload import Workload
@@ -85,10 +86,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.peers:
         peers.save(args.peers)
     if args.docs:
-        report.write_docs(cells, peers.versions, ROOT)
+        from benchmarks.report import pages  # Only this needs Matplotlib.
+
+        pages.rewrite(cells, peers.versions, ROOT)
     by_chip = sorted(cells, key=lambda cell: chips.index(cell.chip))
-    tables = (report.duels(by_chip), report.by_group(cells), report.headline(cells))
-    print(*tables, report.behind(by_chip), sep="\n", end="")
+    summaries = (tables.by_group(cells), tables.headline(cells), tables.behind(by_chip))
+    print(tables.duels(by_chip), *summaries, sep="\n", end="")
     return int(any(cell.ours.left_out for cell in cells))
 
 

@@ -14,8 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 from tqdm import tqdm
 
-from benchmarks import reference, report
-from benchmarks.cells import Cell
+from benchmarks import reference
 from benchmarks.contenders import PEERS, ours
 from benchmarks.contenders.common import (
     ROUNDS_PER_TRIP,
@@ -25,6 +24,8 @@ from benchmarks.contenders.common import (
     Variant,
     lanes_of,
 )
+from benchmarks.report import tables
+from benchmarks.report.cells import Cell
 from benchmarks.scoring import Cost, Scores
 from benchmarks.suites import select
 from benchmarks.workload import Workload
@@ -138,9 +139,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Refusal as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    print(f"Cycles on {device.name}, as throughput / latency. {report.tools(versions)}")
-    tables = (report.by_tune, report.by_peer, report.left_out, report.headline, report.behind)
-    print(*(table(cells) for table in tables), sep="\n", end="")
+    print(f"Cycles on {device.name}, as throughput / latency. {tables.tools(versions)}")
+    views = (tables.by_tune, tables.by_peer, tables.left_out, tables.headline, tables.behind)
+    print(*(view(cells) for view in views), sep="\n", end="")
     return int(any(cell.ours.left_out for cell in cells))
 
 

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.compile_time import best
 from benchmarks.markdown import table, update
 from benchmarks.suites import ROOT
+from benchmarks.usage import best
 
 _STEP = """\
     %c{0} = arith.constant {0} : index

@@ -11,9 +11,9 @@ import platform
 import sys
 from pathlib import Path
 
-from benchmarks.compile_time import best
 from benchmarks.markdown import table, update
 from benchmarks.suites import ROOT
+from benchmarks.usage import best
 from xdsl_gpu_reduce.cli.common import positive
 
 _WORKLOADS = ROOT / "benchmarks" / "workloads"

@@ -1,7 +1,7 @@
 """What a model takes and gives."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ import numpy as np
 Argument = np.ndarray | int
 """A buffer, which the kernel gets as a pointer, or a scalar of 64 bits."""
 
-INSTRUCTION_LIMIT = 200_000
+_INSTRUCTION_LIMIT = 200_000
 
 
 class ModelError(Exception):
@@ -25,6 +25,13 @@ class Run:
     """The cycles from the return of the first loads to the issue of the last store."""
     buffers: list[np.ndarray]
     """Their final contents."""
+
+
+def run_to_end(step: Callable[[], bool]) -> None:
+    """`step` says whether it found anything to do."""
+    with np.errstate(all="ignore"):
+        if all(step() for _ in range(_INSTRUCTION_LIMIT)):
+            raise ModelError("the kernel does not end")
 
 
 @contextmanager

@@ -4,13 +4,11 @@ import functools
 import re
 from collections import Counter
 
-import numpy as np
-
 from benchmarks.model.gcn import timing
 from benchmarks.model.gcn.listing import parse
 from benchmarks.model.gcn.units import DISPATCH_PACKET, KERNEL_ARGUMENTS, ComputeUnit
 from benchmarks.model.gcn.wave import Wave, handler_for, uniform
-from benchmarks.model.run import INSTRUCTION_LIMIT, Argument, ModelError, Run, blaming
+from benchmarks.model.run import Argument, Run, blaming, run_to_end
 
 _USER_POINTERS = {"dispatch": DISPATCH_PACKET, "queue": 0, "kernarg_segment": KERNEL_ARGUMENTS}
 """Those that the descriptor asks for fill the first scalar registers, in this order."""
@@ -20,12 +18,7 @@ _ZEROED_REGISTERS = 20
 
 def run(listing: str, threads: int, arguments: list[Argument]) -> Run:
     block = _Block(listing, threads, arguments)
-    with np.errstate(all="ignore"):
-        for _ in range(INSTRUCTION_LIMIT):
-            if not block.step():
-                break
-        else:
-            raise ModelError("the kernel does not end")
+    run_to_end(block.step)
     cu = block.cu
     return Run(cu.busy, cu.last_store - timing.LOADS_RETURN, cu.memory.buffers)
 

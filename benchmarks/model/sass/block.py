@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from benchmarks.model.run import INSTRUCTION_LIMIT, Argument, ModelError, Run, blaming
+from benchmarks.model.run import Argument, ModelError, Run, blaming, run_to_end
 from benchmarks.model.sass import timing
 from benchmarks.model.sass.listing import parse
 from benchmarks.model.sass.units import Multiprocessor
@@ -13,12 +13,7 @@ from benchmarks.model.sass.warp import EXITED, OPCODES, Arrival, Warp
 
 def run(listing: str, threads: int, arguments: list[Argument]) -> Run:
     block = _Block(listing, threads, arguments)
-    with np.errstate(all="ignore"):
-        for _ in range(INSTRUCTION_LIMIT):
-            if not block.step():
-                break
-        else:
-            raise ModelError("the kernel does not end")
+    run_to_end(block.step)
     if any(warp.live.any() for warp in block.warps):
         raise ModelError("deadlock")
     sm = block.sm

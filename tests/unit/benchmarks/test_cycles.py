@@ -1,16 +1,18 @@
 """A sample of the benchmark: the values of our final SASS and AMDGCN, and the peers' figures."""
 
 import shutil
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
 
-from benchmarks import cycles, report
-from benchmarks.cells import MARGIN, Cell
+from benchmarks import cycles
 from benchmarks.contenders import cpp, mlir, ours, triton
 from benchmarks.contenders.common import BASELINE, Kernel, Variant
 from benchmarks.model import MODELS
 from benchmarks.peers import STORED, PeerFigures
+from benchmarks.report import tables
+from benchmarks.report.cells import MARGIN, Cell
 from benchmarks.scoring import Cost, Scores, build_all, score
 from benchmarks.suites import ROOT, select
 from benchmarks.workload import Workload
@@ -135,13 +137,13 @@ CELLS = [
 def test_the_headline_is_against_the_best_peer_of_each_metric():
     assert [CELLS[0].ratio(metric) for metric in ("throughput", "latency", "product")] == [4, 2, 4]
     row = "| Reductions | sm_90 | **1.00 / 1.35 / 0.95** | 1 of 2 | 8.00 / 4.00 / 32.00 |"
-    assert row in report.headline(CELLS)
+    assert row in tables.headline(CELLS)
 
 
 def test_behind_means_by_more_than_a_tenth_or_not_at_all():
     assert [each.metrics_behind() for each in CELLS] == [[], ["throughput", "product"]]
     failed = Cell(CELLS[0].workload, "sm_90", Scores([], ["ours: race"]), CELLS[0].peers)
-    assert failed.is_behind and "ours: race" in report.behind([failed])
+    assert failed.is_behind and "ours: race" in tables.behind([failed])
 
 
 @needs_peers
@@ -151,7 +153,7 @@ def test_the_docs_have_a_place_for_every_table(tmp_path):
     for page in pages:
         shutil.copy(ROOT / page, tmp_path / page)
     cells = [Cell(c.workload, chip, c.ours, c.peers) for c in CELLS for chip in MODELS]
-    report.write_docs(cells, {"Tool": "1"}, tmp_path)
-    assert report.headline(cells) in (tmp_path / "README.md").read_text()
+    import_module("benchmarks.report.pages").rewrite(cells, {"Tool": "1"}, tmp_path)
+    assert tables.headline(cells) in (tmp_path / "README.md").read_text()
     assert not any("sum_f32_1024`" in (tmp_path / page).read_text() for page in pages)
     assert "sum_f32_512" in (tmp_path / "docs/performance.svg").read_text()

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks.cells import DEFAULTS, MARGIN, Cell
+from benchmarks.report.cells import DEFAULTS, MARGIN, Cell
 from benchmarks.suites import group_of
 
 _INK = "#768390"

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
-from benchmarks.cells import DEFAULTS, Cell, mean_ratio
 from benchmarks.contenders.ours import TUNES
-from benchmarks.markdown import table, update
+from benchmarks.markdown import table
+from benchmarks.report.cells import DEFAULTS, Cell, mean_ratio
 from benchmarks.scoring import METRICS, Cost
 from benchmarks.suites import HELD_OUT, group_of
 
@@ -16,21 +15,6 @@ _FAMILIES = {
     "scan": "Scans",
     HELD_OUT: "Held out",
 }
-
-
-def write_docs(cells: list[Cell], versions: dict[str, str], root: Path) -> None:
-    from benchmarks import chart  # Only this needs Matplotlib.
-
-    update(root / "README.md", {"headline": headline(cells)})
-    update(
-        root / "docs/performance.md",
-        {"groups": by_group(cells), "behind": behind(cells), "tools": tools(versions)},
-    )
-    sections = {"left out": left_out(cells)}
-    for (chip,), members in _grouped(cells, lambda cell: (cell.chip,)).items():
-        sections |= {f"ours on {chip}": by_tune(members), f"peers on {chip}": by_peer(members)}
-    update(root / "docs/performance-tables.md", sections)
-    chart.draw(cells, root / "docs/performance.svg")
 
 
 def tools(versions: dict[str, str]) -> str:
