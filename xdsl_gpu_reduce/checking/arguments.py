@@ -11,11 +11,18 @@ from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.simulator import Launcher
 from xdsl_gpu_reduce.simulator.execution.decoder import refusing
 from xdsl_gpu_reduce.simulator.execution.kernels import size_operands
-from xdsl_gpu_reduce.simulator.execution.signatures import Given, static_number, static_shape
+from xdsl_gpu_reduce.simulator.execution.signatures import (
+    Given,
+    parameter_names,
+    parameter_position,
+    parameter_type,
+    static_number,
+    static_shape,
+)
 from xdsl_gpu_reduce.simulator.machine.faults import Limits, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Session
 from xdsl_gpu_reduce.simulator.memory.buffers import Buffer, MemRef, Space, to_words
-from xdsl_gpu_reduce.simulator.memory.layout import Layout
+from xdsl_gpu_reduce.simulator.memory.layout import Layout, is_buffer
 from xdsl_gpu_reduce.simulator.ops.printing import format_scalars
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.value import Value
@@ -79,22 +86,11 @@ class ArgumentMaker:
     def __init__(self, launcher: Launcher, given: Given, limits: Limits) -> None:
         self._launcher, self._limits = launcher, limits
         self._parameters = launcher.parameters
-        self.names = [
-            f"%{value.name_hint}" if value.name_hint else f"%arg{i}"
-            for i, value in enumerate(self._parameters)
-        ]
-        if len(set(self.names)) < len(self.names):  # xDSL drops suffixes such as _1.
-            self.names = [f"%arg{i}" for i in range(len(self.names))]
-        self._given = {self._position(key): value for key, value in given.items()}
-
-    def _position(self, key: str | int) -> int:
-        name = str(key).removeprefix("%")
-        if f"%{name}" in self.names:
-            return self.names.index(f"%{name}")
-        if name.isdecimal() and int(name) < len(self.names):
-            return int(name)
-        choices = ", ".join(self.names) or "none"
-        raise Refusal(f"has no argument '{key}'; its arguments are {choices}", self._launcher.op)
+        self.names = parameter_names(self._parameters)
+        self._given = {
+            parameter_position(launcher.op, self._parameters, key): value
+            for key, value in given.items()
+        }
 
     @property
     def guesses_integers(self) -> bool:
@@ -128,7 +124,7 @@ class ArgumentMaker:
     def _shapes(self, rows: int, columns: int) -> dict[int, tuple[int, ...]]:
         shapes: dict[int, tuple[int, ...]] = {}
         for i, value in enumerate(self._parameters):
-            if value.type.name != "memref":
+            if not is_buffer(value.type):
                 continue
             known = static_shape(value)
             default = [*[rows] * (len(known) - 1), columns]
@@ -172,7 +168,7 @@ class ArgumentMaker:
         return Arguments(tuple(values), ", ".join(made_up))
 
     def _memory(self, i: int, shape: tuple[int, ...], as_indices: bool) -> Memory:
-        layout = Layout(self._parameters[i].type)
+        layout = Layout(parameter_type(self._parameters[i]))
         host = Machine(Session(self._limits))
         memref: MemRef = layout.allocate(host, self._launcher.op, Space.GLOBAL, shape)
         bits = _counting(layout.element, memref.buffer.size // layout.element.size, as_indices)

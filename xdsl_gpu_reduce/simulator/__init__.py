@@ -172,7 +172,7 @@ def run_main(
     entry = entry.removeprefix("@")
     function = SymbolTable.lookup_symbol(module, entry)
     if function is None or function.name != "func.func" or not function.regions[0].blocks:
-        raise Refusal(f"the module has no function @{entry}; to run a bare kernel, use `check`")
+        raise Refusal(f"the module has no function @{entry}; to run a bare kernel, use `launch`")
     if function.regions[0].blocks[0].args:
         raise Refusal("is the entry point, so it cannot take arguments", function)
     session = Session(limits or Limits(), progress=progress, write=write or sys.stdout.write)

@@ -61,6 +61,23 @@ def parameters(kernel: Operation) -> list[SSAValue]:
     return [value for value in captures(kernel) if not is_constant(value)]
 
 
+def parameter_names(values: Sequence[SSAValue]) -> list[str]:
+    names = [f"%{value.name_hint or f'arg{i}'}" for i, value in enumerate(values)]
+    # xDSL drops suffixes such as _1.
+    return names if len(set(names)) == len(names) else [f"%arg{i}" for i in range(len(names))]
+
+
+def parameter_position(kernel: Operation, values: Sequence[SSAValue], key: str | int) -> int:
+    """Of the parameter with that name, with or without its %, or with that number."""
+    names, name = parameter_names(values), str(key).removeprefix("%")
+    if f"%{name}" in names:
+        return names.index(f"%{name}")
+    if name.isdecimal() and int(name) < len(names):
+        return int(name)
+    choices = ", ".join(names) or "none"
+    raise Refusal(f"has no argument '{key}'; its arguments are {choices}", kernel)
+
+
 def parameter_type(parameter: SSAValue) -> Attribute:
     """Its type, or for a pointer a flat memref of the scalars first accessed through it."""
     if parameter.type.name != "llvm.ptr":
