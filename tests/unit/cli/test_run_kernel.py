@@ -58,7 +58,7 @@ def test_a_pointer_gets_the_type_that_the_kernel_stores(run):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ([SOFTMAX], "launch a kernel by giving each of its arguments with --arg"),
+        (["k.mlir"], "launch a kernel by giving each of its arguments with --arg"),
         (LAUNCH[:3], "needs an --arg NAME=VALUE for out (memref<?x?xf32>)"),
         ([*LAUNCH, "--arg=n=3"], "has no argument 'n'; its arguments are %in, %out"),
         ([*LAUNCH, "--arg=in=missing.npy"], "cannot read missing.npy: No such file"),

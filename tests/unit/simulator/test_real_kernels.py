@@ -180,6 +180,50 @@ def test_a_load_of_two_dimensions():
     np.testing.assert_array_equal(b, [a[:2, :4], a[1:3, 1:5]])
 
 
+def test_a_view_moves_the_base_that_a_reinterpret_cast_counts_from():
+    bytes, words = "memref<16xi8>", "memref<1xi32, strided<[1], offset: 1>>"
+    body = f"""%all = memref.alloca() {{alignment = 4}} : {bytes}
+        %view = memref.view %all[%c8][] : {bytes} to memref<2xi32>
+        memref.store %x, %view[%c1] : memref<2xi32>
+        %base, %offset, %size, %stride = memref.extract_strided_metadata %view
+          : memref<2xi32> -> memref<i32>, index, index, index
+        %last = memref.reinterpret_cast %base to offset: [1], sizes: [1], strides: [1]
+          : memref<i32> to {words}
+        %r = memref.load %last[%offset] : {words}"""
+    assert run(body) == list(LANES + 1)
+
+
+DISPATCH = f"""func.func @row_sums() {{
+  %c0 = arith.constant 0 : index
+  %word = "hal.interface.constant.load"() <{{ordinal = 0 : index}}> : () -> i32
+  %n = arith.index_cast %word : i32 to index
+  %rows = "util.assume.int"(%n) : (index) -> index
+  %out = "hal.interface.binding.subspan"(%c0, %rows)
+    <{{binding = 1 : index, operandSegmentSizes = array<i32: 1, 1>}}>
+    : (index, index) -> memref<?xi32>
+  %in = "hal.interface.binding.subspan"(%rows)
+    <{{binding = 0 : index, operandSegmentSizes = array<i32: 0, 1>}}> : (index) -> memref<?x64xi32>
+  %fat = amdgpu.fat_raw_buffer_cast %in resetOffset
+    : memref<?x64xi32> to memref<?x64xi32, #amdgpu.address_space<fat_raw_buffer>>
+  %row = "hal.interface.workgroup.id"() <{{dimension = 1 : index}}> : () -> index
+  %t = gpu.thread_id x
+  %x = memref.load %fat[%row, %t] : memref<?x64xi32, #amdgpu.address_space<fat_raw_buffer>>
+  %sum = gpu.subgroup_reduce add %x : (i32) -> i32
+  %shared = memref.alloc() : {SHARED}
+  memref.store %sum, %shared[%t] : {SHARED}
+  gpu.barrier
+  %first = memref.load %shared[%c0] : {SHARED}
+  memref.store %first, %out[%row] : memref<?xi32>
+  return
+}}"""
+
+
+def test_an_iree_dispatch_takes_its_bindings_and_then_its_constants():
+    rows, sums = np.arange(128, dtype=np.int32).reshape(2, 64), np.zeros(2, np.int32)
+    launch(parse(DISPATCH), None, [rows, sums, 2], block=64, grid=(1, 2), chip="gfx942")
+    assert sums.tolist() == rows.sum(axis=1).tolist()
+
+
 def test_complex_arguments():
     body = "%r = complex.mul %x, %z : complex<f32>"
     module = parse(kernel(body, "complex<f32>", arguments=", %z: complex<f32>"))

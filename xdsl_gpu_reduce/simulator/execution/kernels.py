@@ -97,6 +97,7 @@ class Kernel:
         target = resolve_target(op, chip, subgroup_size, DEFAULT_CHIP)
         self.op = op
         self.decoder = Decoder(target.chip, target.subgroup_size or 32)
+        self._count = parameter_count(op)
         self._body = decode_function(op, self.decoder)
 
     def run(
@@ -118,7 +119,7 @@ class Kernel:
             m.values.update(captured or {})
             m.dynamic_workgroup_bytes = dynamic_workgroup_bytes
             with np.errstate(all="ignore"):
-                self._body(m, _launch_arguments(m, self.op) or arguments)
+                self._body(m, _launch_arguments(m, self.op) or arguments[: self._count])
             done = blocks.stop
             if session.progress:
                 session.progress(done, total)

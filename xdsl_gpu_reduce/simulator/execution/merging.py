@@ -29,7 +29,8 @@ def merge(op: Operation, mask: Array, new: Datum, old: Datum) -> Datum:
         return a if isinstance(a, int) and isinstance(b, int) and a == b else np.where(mask, a, b)
 
     sizes, strides = map(either, new.sizes, old.sizes), map(either, new.strides, old.strides)
-    return MemRef(new.buffer, either(new.offset, old.offset), tuple(sizes), tuple(strides))
+    offset, base = either(new.offset, old.offset), either(new.base, old.base)
+    return MemRef(new.buffer, offset, tuple(sizes), tuple(strides), base)
 
 
 def _has_no_value(memref: MemRef) -> bool:

@@ -56,9 +56,22 @@ def find_kernel(module: Operation, name: str | None) -> Operation:
 
 def parameters(kernel: Operation) -> list[SSAValue]:
     """A function's arguments, or what a `gpu.launch` captures, constants aside, as defined."""
+    if slots := dispatch_parameters(kernel):
+        return [slots[slot] for slot in sorted(slots)]
     if kernel.name != "gpu.launch":
         return list(kernel.regions[0].blocks[0].args[: parameter_count(kernel)])
     return [value for value in captures(kernel) if not is_constant(value)]
+
+
+def dispatch_parameters(function: Operation) -> dict[tuple[str, int], SSAValue]:
+    """The first value that reads each binding and each constant of an IREE dispatch."""
+    readers = ("hal.interface.binding.subspan", "hal.interface.constant.load")
+    ops = reversed(function.regions[0].blocks[0].ops)
+    return {dispatch_slot(op): op.results[0] for op in ops if op.name in readers}
+
+
+def dispatch_slot(op: Operation) -> tuple[str, int]:
+    return op.name, number(op, "binding") or number(op, "ordinal")
 
 
 def parameter_names(values: Sequence[SSAValue]) -> list[str]:

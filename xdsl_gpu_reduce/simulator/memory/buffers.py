@@ -165,6 +165,8 @@ class MemRef:
     sizes: tuple[Index, ...]
     strides: tuple[Index, ...]
     """In bytes."""
+    base: Index = 0
+    """The byte that MLIR's base pointer points to, from which the offset in a type counts."""
 
 
 def row_major(sizes: tuple[Index, ...], last_stride: Index) -> tuple[Index, ...]:

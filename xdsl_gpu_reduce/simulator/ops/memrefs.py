@@ -14,7 +14,7 @@ from xdsl_gpu_reduce.simulator.machine.state import Datum, Index, Machine, pick
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space, row_major
 from xdsl_gpu_reduce.simulator.memory.layout import Layout, write_array
 from xdsl_gpu_reduce.simulator.ops.addresses import confine, locate
-from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, data, number, numbers
+from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, data, flag, number, numbers
 from xdsl_gpu_reduce.simulator.values.elements import (
     I64,
     Array,
@@ -23,6 +23,7 @@ from xdsl_gpu_reduce.simulator.values.elements import (
     require_whole_bytes,
 )
 from xdsl_gpu_reduce.simulator.values.value import Value, from_integers
+from xdsl_gpu_reduce.targets.chips import Vendor
 
 _Address = Callable[[Machine, MemRef, Sequence[Value]], Array]
 
@@ -77,7 +78,10 @@ def uniform_sizes(m: Machine, op: Operation, sizes: Sequence[Index]) -> tuple[in
 def _alloc(op: Operation, decoder: Decoder) -> RunOp:
     layout, alignment = Layout(op.results[0].type), number(op, "alignment")
     if decoder.chip is not None and layout.space is Space.WORKGROUP:
-        raise Unsupported("is in workgroup memory; use an attribution or a memref.global")
+        if op.name != "memref.alloc" or op.operands:
+            raise Unsupported("is in workgroup memory; use an attribution or a memref.global")
+        # Compilers that allow this give each such op one static buffer.
+        return lambda m: layout.declare(m, op, decoder.chip, Space.WORKGROUP, op, alignment)
     space = Space.GLOBAL if decoder.chip is None else Space.PRIVATE
 
     def alloc(m: Machine, *operands: Datum) -> list[Datum]:
@@ -161,6 +165,20 @@ def _cast(op: Operation, decoder: Decoder) -> RunOp:
     return cast
 
 
+@handles("amdgpu.fat_raw_buffer_cast")
+def _buffer_cast(op: Operation, decoder: Decoder) -> RunOp:
+    """An access that relies on the hardware's bounds check is out of bounds, as in any memref."""
+    decoder.require(op, Vendor.AMD)
+    if numbers(op, "operandSegmentSizes")[1]:
+        raise Unsupported("has `validBytes`, which the simulator does not support")
+    resets = flag(op, "resetOffset")
+
+    def cast(m: Machine, source: MemRef, *swizzle: Value) -> MemRef:
+        return replace(source, base=source.offset) if resets else source
+
+    return cast
+
+
 @handles("memref.dim")
 def _dim(op: Operation, decoder: Decoder) -> RunOp:
     def dim(m: Machine, memref: MemRef, index: Value) -> Value:
@@ -181,8 +199,13 @@ def _metadata(op: Operation, decoder: Decoder) -> RunOp:
     size = Layout(op.operands[0].type).item_size
 
     def metadata(m: Machine, memref: MemRef) -> list[Datum]:
-        parts = (memref.offset // size, *memref.sizes, *(n // size for n in memref.strides))
-        return [MemRef(memref.buffer, 0, (), ()), *(from_integers(I64, part) for part in parts)]
+        base = replace(memref, offset=memref.base, sizes=(), strides=())
+        parts = (
+            (memref.offset - memref.base) // size,
+            *memref.sizes,
+            *(n // size for n in memref.strides),
+        )
+        return [base, *(from_integers(I64, part) for part in parts)]
 
     return metadata
 
@@ -214,7 +237,7 @@ def _view(op: Operation, decoder: Decoder) -> RunOp:
         shift, *dynamic = (m.index(op, operand) for operand in operands)
         sizes = layout.sizes(dynamic)
         strides = row_major(sizes, layout.item_size)
-        return MemRef(source.buffer, source.offset + shift, sizes, strides)
+        return MemRef(source.buffer, source.offset + shift, sizes, strides, source.offset + shift)
 
     return view
 
@@ -235,13 +258,15 @@ def _subview(op: Operation, decoder: Decoder) -> RunOp:
     def reinterpret(m: Machine, source: MemRef, *operands: Value) -> MemRef:
         (offset,), sizes, strides = _mixed(m, op, operands, *statics)
         size = layout.item_size
-        return MemRef(source.buffer, offset * size, sizes, tuple(s * size for s in strides))
+        offset, strides = source.base + offset * size, tuple(stride * size for stride in strides)
+        return replace(source, offset=offset, sizes=sizes, strides=strides)
 
     def subview(m: Machine, source: MemRef, *operands: Value) -> MemRef:
         offsets, sizes, steps = _mixed(m, op, operands, *statics)
         shift = sum(o * s for o, s in zip(offsets, source.strides, strict=True))
         strides = tuple(steps[axis] * source.strides[axis] for axis in kept)
-        return MemRef(source.buffer, source.offset + shift, tuple(sizes[a] for a in kept), strides)
+        sizes = tuple(sizes[axis] for axis in kept)
+        return replace(source, offset=source.offset + shift, sizes=sizes, strides=strides)
 
     # A subview may drop dimensions of size 1. Which of several it drops changes no address.
     kept: list[int] = []

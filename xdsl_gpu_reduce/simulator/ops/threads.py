@@ -37,11 +37,14 @@ _LANE_MASKS = {
     "ge": np.greater_equal,
 }
 _SREG = "nvvm.read.ptx.sreg"
-# The op of the `gpu` dialect that each of the vendors' stands for.
+# The op of the `gpu` dialect that each of the vendors' and of IREE's stands for.
 _ALIASES = {
     f"{_SREG}.laneid": "gpu.lane_id",
     f"{_SREG}.warpsize": "gpu.subgroup_size",
     "rocdl.wavefrontsize": "gpu.subgroup_size",
+    "hal.interface.workgroup.id": "gpu.block_id",
+    "hal.interface.workgroup.count": "gpu.grid_dim",
+    "hal.interface.workgroup.size": "gpu.block_dim",
     **{
         f"{prefix}.{axis}": name
         for name, *prefixes in (
@@ -68,7 +71,8 @@ def _id(op: Operation, decoder: Decoder) -> RunOp:
     decoder.device()
     require_vendor(op, decoder)
     name = _ALIASES.get(op.name, op.name)
-    read, axis = _IDS.get(name) or _SIZES[name], "xyz".find(data(op, "dimension") or op.name[-1])
+    read = _IDS.get(name) or _SIZES[name]
+    axis = number(op, "dimension", "xyz".find(data(op, "dimension") or op.name[-1]))
     element, low, high, promise = element_of(op.results[0].type), 0, 0, ""
     if bound := number(op, "upper_bound"):
         high, promise = bound + (name in _SIZES), f"exceeds its upper_bound of {bound}"

@@ -53,6 +53,9 @@ def keyword(op: Operation, name: str) -> str:
 def is_kernel(op: Operation) -> bool:
     if op.name == "llvm.func" and "_kernelcc" in str(op.get_attr_or_prop("CConv")):
         return True
+    if op.name == "func.func" and (entry := op.regions[0].first_block) and not entry.args:
+        is_dispatch = any(inner.name == "hal.interface.binding.subspan" for inner in entry.ops)
+        return is_dispatch or flag(op, "gpu.kernel")  # IREE does not mark its kernels.
     marks = ("gpu.kernel", "kernel", "nvvm.kernel", "rocdl.kernel")
     return op.name == "gpu.launch" or any(flag(op, mark) for mark in marks)
 
