@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support.simulated import SHARED, below, fault, kernel, run
-from xdsl_gpu_reduce import Fault, Problem, Refusal, launch, lower, parse, read
+from xdsl_gpu_reduce import Fault, Problem, Refusal, launch, lower, parse, read, run_main
 from xdsl_gpu_reduce.ir.printing import to_text
 from xdsl_gpu_reduce.simulator.values.arithmetic import binary, function, identity
 from xdsl_gpu_reduce.simulator.values.elements import floating
@@ -222,6 +222,30 @@ def test_an_iree_dispatch_takes_its_bindings_and_then_its_constants():
     rows, sums = np.arange(128, dtype=np.int32).reshape(2, 64), np.zeros(2, np.int32)
     launch(parse(DISPATCH), None, [rows, sums, 2], block=64, grid=(1, 2), chip="gfx942")
     assert sums.tolist() == rows.sum(axis=1).tolist()
+
+
+def test_ops_that_mlir_expands():
+    text = """func.func @main() {
+      %c0 = arith.constant 0 : index
+      %x = arith.constant 2.5 : f32
+      %a = memref.alloc() : memref<2x2xf32>
+      linalg.fill ins(%x : f32) outs(%a : memref<2x2xf32>)
+      %sum = affine.parallel (%i, %j) = (0, 0) to (2, 2) reduce ("addf") -> f32 {
+        %y = affine.load %a[%i, %j] : memref<2x2xf32>
+        affine.yield %y : f32
+      }
+      scf.forall (%i) in (2) { memref.store %sum, %a[%i, %i] : memref<2x2xf32> }
+      %v = vector.load %a[%c0, %c0] : memref<2x2xf32>, vector<2x2xf32>
+      vector.print %v : vector<2x2xf32>
+      return
+    }"""
+    printed = []
+    run_main(parse(text), write=printed.append)
+    assert printed == ["( ( 10, 2.5 ), ( 2.5, 10 ) )\n"]
+    with pytest.raises(Fault, match=r"<input>:10:7: .* out of bounds"):
+        run_main(parse(text.replace("in (2)", "in (3)")))
+    with pytest.raises(Refusal, match="ipowi' is not supported"):
+        run("%r = math.ipowi %x, %x : i32")
 
 
 def test_complex_arguments():
