@@ -16,7 +16,8 @@ from xdsl_gpu_reduce.overlay.rollback import restored_on_error
 class _LoweringPass(Options, ModulePass):
     def _run(self, pattern: type[patterns.LoweringPattern], module: ModuleOp) -> None:
         # A walker would attach the whole module to every refusal.
-        pattern(self.chip, self.subgroup_size, self.assume_full_subgroups).rewrite_all(module)
+        options = self.chip, self.subgroup_size, self.assume_full_subgroups
+        pattern(*options, tune=self.tune).rewrite_all(module)
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def lower(
     chip: str | None = None,
     subgroup_size: int | None = None,
     assume_full_subgroups: bool = False,
+    tune: str | None = None,
 ) -> None:
     """The three `lower-` passes in turn. If one refuses, the module is left as it was."""
     with restored_on_error(module):
@@ -81,4 +83,4 @@ def lower(
             LowerGpuSubgroupReducePass,
             LowerGpuSubgroupIdsPass,
         ):
-            lowering(chip, subgroup_size, assume_full_subgroups).apply(Context(), module)
+            lowering(chip, subgroup_size, assume_full_subgroups, tune=tune).apply(Context(), module)

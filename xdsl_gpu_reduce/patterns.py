@@ -6,7 +6,7 @@ pattern rewrites every op that it would match in that function, or refuses and c
 
 from abc import abstractmethod
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
@@ -16,14 +16,16 @@ from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.structure import function_of
 from xdsl_gpu_reduce.lowering.all_reduce import prepare_all_reduces
+from xdsl_gpu_reduce.lowering.backends import backend_for
 from xdsl_gpu_reduce.lowering.backends.subgroup_ops import with_subgroup_ops
 from xdsl_gpu_reduce.lowering.break_down import BreakDownSubgroupReduce as BreakDownSubgroupReduce
 from xdsl_gpu_reduce.lowering.break_down import ScalarizeSubgroupReduce as ScalarizeSubgroupReduce
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
 from xdsl_gpu_reduce.lowering.ids import SUBGROUP_IDS, prepare_ids
-from xdsl_gpu_reduce.lowering.plan.costs import Work
 from xdsl_gpu_reduce.lowering.plan.encoding import encodings
+from xdsl_gpu_reduce.lowering.plan.schedule import Goal, Group, schedules
+from xdsl_gpu_reduce.lowering.plan.work import Work
 from xdsl_gpu_reduce.lowering.prepare.checks import check_body, check_reduction
 from xdsl_gpu_reduce.lowering.program import Options, Program, Rewrite
 from xdsl_gpu_reduce.lowering.subgroup_reduce import prepare_subgroup_reduces
@@ -76,7 +78,7 @@ class LowerAllReduce(LoweringPattern):
     """`gpu.all_reduce` to lane exchanges, a workgroup buffer and a barrier."""
 
     def matches(self, op: Operation) -> bool:
-        return op.name == "gpu.all_reduce"
+        return op.name == "gpu.all_reduce" or (isinstance(op, gpu.ReduceOp) and op.is_workgroup)
 
     def _prepare(self, program: Program) -> Rewrite:
         return prepare_all_reduces(program)
@@ -93,7 +95,7 @@ class LowerSubgroupReduce(LoweringPattern):
     """`gpu.subgroup_reduce` to the best that the chip has."""
 
     def matches(self, op: Operation) -> bool:
-        return op.name == "gpu.subgroup_reduce"
+        return isinstance(op, gpu.ReduceOp) and not op.is_workgroup
 
     def _prepare(self, program: Program) -> Rewrite:
         return prepare_subgroup_reduces(program)
@@ -110,7 +112,11 @@ class SubgroupReduceToRedux(LowerSubgroupReduce):
             return False
         check_reduction(op)
         forms = encodings(Combiner.of(op).kind, op.results[0].type)
-        return any(backend.shortcut(Work(form.kind, form.type, 1), 31, 32) for form in forms)
+        works, warp = (Work(form.kind, (form.type,)) for form in forms), Group(31, 32, 32)
+        found = (
+            each for work in works for each in schedules(backend, work, warp, Goal.EVERY_VALUE)
+        )
+        return any(schedule.takes_any_lanes for schedule in found)
 
 
 class SubgroupReduceToDpp(LowerSubgroupReduce):
@@ -124,8 +130,8 @@ class SubgroupReduceToShuffles(LowerSubgroupReduce):
     """Any op, with neither redux nor DPP nor the permlanes."""
 
     def backend(self, op: Operation) -> Backend:
-        full = super().backend(op)
-        return replace(full, features=full.features & (Feature.BPERMUTE | Feature.WAVE_BPERMUTE))
+        allowed = Feature.BPERMUTE | Feature.WAVE_BPERMUTE
+        return backend_for(super().backend(op).target, self.tune, allowed)
 
 
 class LowerSubgroupIds(LoweringPattern):

@@ -28,6 +28,7 @@ def check(
     kernel: str | None = None,
     chip: str | None = None,
     subgroup_size: int | None = None,
+    tune: str | None = None,
     blocks: Iterable[Sizes] = (),
     grid: Sizes | None = None,
     args: Given | None = None,
@@ -41,7 +42,7 @@ def check(
     changed. Raises `Refusal` for bad input and limits.
     """
     if lowered is None:
-        lowered = lowered_copy(module, chip, subgroup_size)
+        lowered = lowered_copy(module, chip, subgroup_size, tune)
     harnesses = list(pair_kernels(module, lowered, kernel, chip, subgroup_size, args, limits))
     blocks = list(blocks)
     sweeps = [Sweep(harness, blocks, grid) for harness in harnesses]

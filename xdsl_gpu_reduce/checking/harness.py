@@ -185,12 +185,14 @@ def pair_kernels(
             )
 
 
-def lowered_copy(module: ModuleOp, chip: str | None, subgroup_size: int | None) -> ModuleOp:
+def lowered_copy(
+    module: ModuleOp, chip: str | None, subgroup_size: int | None, tune: str | None
+) -> ModuleOp:
     """Our lowering, for the chip that the simulator would choose."""
     if chip is None and not any(map(_names_target, kernels_in(module).values())):
         chip = DEFAULT_CHIP.name
     copy = module.clone()
-    lower(copy, chip, subgroup_size)
+    lower(copy, chip, subgroup_size, tune=tune)
     return copy
 
 

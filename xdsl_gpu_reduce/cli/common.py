@@ -22,7 +22,7 @@ class Status(IntEnum):
 
 
 def add_common_arguments(parser: argparse.ArgumentParser, chip: Chip = DEFAULT_CHIP) -> None:
-    """Adds `file`, `output`, `chip` and `subgroup_size`."""
+    """Adds `file`, `output`, `chip`, `subgroup_size` and `tune`."""
     parser.add_argument("file", metavar="FILE", help="an MLIR file, or - for standard input")
     parser.add_argument(
         "-o", dest="output", metavar="OUT", default="-", help="write here, not to standard output"
@@ -31,6 +31,11 @@ def add_common_arguments(parser: argparse.ArgumentParser, chip: Chip = DEFAULT_C
     parser.add_argument("--chip", help=f"sm_90, gfx942, ... (default: {default})")
     parser.add_argument(
         "--subgroup-size", type=positive, metavar="N", help="lanes (default: the chip's)"
+    )
+    parser.add_argument(
+        "--tune",
+        choices=("latency", "throughput"),
+        help="what our lowering minimises (default: their product)",
     )
 
 

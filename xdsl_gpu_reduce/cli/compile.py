@@ -48,6 +48,7 @@ def run(args: argparse.Namespace) -> common.Status:
         block=args.block,
         only=args.module,
         assume_full_subgroups=args.assume_full_subgroups,
+        tune=args.tune,
         bare_pointers=args.bare_pointers,
     )
     if vendor is None:

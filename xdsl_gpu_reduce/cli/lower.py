@@ -33,9 +33,9 @@ def run(args: argparse.Namespace) -> Status:
     module = read(args.file)
     options = args.chip, args.subgroup_size, args.assume_full_subgroups
     if args.to_subgroup:
-        LowerGpuAllReducePass(*options, to_subgroup=True).apply(Context(), module)
+        LowerGpuAllReducePass(*options, to_subgroup=True, tune=args.tune).apply(Context(), module)
     else:
-        lower(module, *options)
+        lower(module, *options, args.tune)
     text = to_text(module)
     # An opaque attribute may hold any bytes, whatever the terminal's encoding.
     write_output(args.output, text if text.isascii() else text.encode(errors="surrogateescape"))

@@ -32,13 +32,14 @@ class Launcher:
         chip: str | None = None,
         subgroup_size: int | None = None,
         device: str | None = None,
+        tune: str | None = None,
     ) -> None:
         if device is None:
             self._launch = simulator.Launcher(
                 module, kernel, chip=chip, subgroup_size=subgroup_size
             )
         else:
-            self._launch = _on(device, chip, subgroup_size)(find_kernel(module, kernel))
+            self._launch = _on(device, chip, subgroup_size, tune)(find_kernel(module, kernel))
 
     def __call__(
         self,
@@ -63,6 +64,7 @@ def launch(
     chip: str | None = None,
     subgroup_size: int | None = None,
     device: str | None = None,
+    tune: str | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> None:
@@ -71,7 +73,9 @@ def launch(
     Raises `Fault` if the program is wrong, and `Refusal` for bad arguments and for what the
     simulator or the device cannot do. NumPy arrays are then unchanged.
     """
-    launcher = Launcher(module, kernel, chip=chip, subgroup_size=subgroup_size, device=device)
+    launcher = Launcher(
+        module, kernel, chip=chip, subgroup_size=subgroup_size, device=device, tune=tune
+    )
     launcher(args, block=block, grid=grid, limits=limits, progress=progress)
 
 
@@ -82,6 +86,7 @@ def run_main(
     chip: str | None = None,
     subgroup_size: int | None = None,
     device: str | None = None,
+    tune: str | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
     write: Callable[[str], object] | None = None,
@@ -98,13 +103,15 @@ def run_main(
         limits=limits,
         progress=progress,
         write=write,
-        kernel_for=None if device is None else _on(device, chip, subgroup_size),
+        kernel_for=None if device is None else _on(device, chip, subgroup_size, tune),
     )
 
 
-def _on(device: str, chip: str | None, subgroup_size: int | None) -> "partial[DeviceKernel]":
+def _on(
+    device: str, chip: str | None, subgroup_size: int | None, tune: str | None
+) -> "partial[DeviceKernel]":
     from xdsl_gpu_reduce.devices.kernels import DeviceKernel
     from xdsl_gpu_reduce.devices.opening import open_device
     from xdsl_gpu_reduce.lowering.program import Options
 
-    return partial(DeviceKernel, open_device(device), Options(chip, subgroup_size))
+    return partial(DeviceKernel, open_device(device), Options(chip, subgroup_size, tune=tune))

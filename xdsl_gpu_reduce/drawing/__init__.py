@@ -33,6 +33,7 @@ def draw(
     kernel: str | None = None,
     chip: str | None = None,
     subgroup_size: int | None = None,
+    tune: str | None = None,
     block: Sizes | None = None,
     grid: Sizes | None = None,
     subgroup: int = 0,
@@ -45,7 +46,7 @@ def draw(
     """
     op = find_kernel(module, kernel)
     if lowered is None:
-        lowered = lowered_copy(module, chip, subgroup_size)
+        lowered = lowered_copy(module, chip, subgroup_size, tune)
     harness = next(pair_kernels(module, lowered, kernel, chip, subgroup_size, args, limits))
     size, harness.max_blocks = harness.target.lanes, 1
     harness.block = (*harness.shapes("block", [block]), (4 * size, 1, 1))[0]

@@ -36,7 +36,7 @@ def length(type: Attribute) -> int:
 def element_bits(type: Attribute) -> int:
     element = element_type(type)
     if isinstance(element, IndexType):
-        return 64
+        return 64  # Enough for any target.
     assert isinstance(element, FixedBitwidthType)
     return element.bitwidth
 

@@ -1,7 +1,7 @@
 """One rewrite's view of a module: each function's target, block shape, analyses and emitter."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from xdsl.dialects.builtin import DenseArrayBase, UnitAttr, i32
@@ -21,6 +21,7 @@ from xdsl_gpu_reduce.lowering.backends import backend_for
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.plan.cycles import TUNES
 from xdsl_gpu_reduce.targets import Target, resolve_target
 from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
 
@@ -35,12 +36,16 @@ class Options:
     """By default the chip's."""
     assume_full_subgroups: bool = False
     """A promise that the block size is a multiple of the subgroup size."""
+    tune: str | None = field(default=None, kw_only=True)
+    """`latency` or `throughput`. By default a plan minimises their product."""
 
     def __post_init__(self) -> None:
         resolve_target(None, self.chip, self.subgroup_size)
+        if self.tune not in (None, *TUNES):
+            raise Refusal(f"unknown tune '{self.tune}'; use latency or throughput")
 
     def backend(self, op: Operation) -> Backend:
-        return backend_for(resolve_target(op, self.chip, self.subgroup_size))
+        return backend_for(resolve_target(op, self.chip, self.subgroup_size), self.tune)
 
 
 Rewrite = Callable[[], None]

@@ -1,32 +1,32 @@
-"""Lowers a module's `gpu.subgroup_reduce` ops: finds the lanes at each, fuses, then emits."""
+"""Lowers a module's subgroup reductions and scans: prepares, plans, then emits."""
 
 from dataclasses import replace
-from functools import partial
 
 from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.structure import block_of, function_of
-from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Results, bundle, replace_results
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Results, replace_results
 from xdsl_gpu_reduce.lowering.emit.integers import Int
-from xdsl_gpu_reduce.lowering.emit.subgroup import reduce_lanes
+from xdsl_gpu_reduce.lowering.emit.subgroup import lower_in_subgroup
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.grouping import grouped
-from xdsl_gpu_reduce.lowering.plan.subgroup import SubgroupPlan, cluster_in, plan_subgroup
+from xdsl_gpu_reduce.lowering.plan.subgroup import SubgroupPlan
 from xdsl_gpu_reduce.lowering.prepare.divergence import expose_lanes
 from xdsl_gpu_reduce.lowering.prepare.fusion import Fusion, fuse
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
+from xdsl_gpu_reduce.lowering.sites import plan_in_subgroup
 
 
 def prepare_subgroup_reduces(program: Program) -> Rewrite:
     expose_lanes(program)
-    ops = program.matched(gpu.SubgroupReduceOp)
+    ops = program.matched(gpu.ReduceOp)
     bits = {op: _cluster_bits(op, program.threads(op)) for op in ops}
     # A cluster of one lane is its own result, whoever else is there.
     divergent = [op for op in ops if bits[op] and not program.reach(op).converges]
     masks = _active_masks(program, divergent)
-    fusions: dict[Block, Fusion[gpu.SubgroupReduceOp]] = {}
+    fusions: dict[Block, Fusion[gpu.ReduceOp]] = {}
     sites: list[tuple[Operation, list[Bundle[SubgroupPlan]]]] = []
     for block, own in grouped(ops, block_of).items():
         backend, shape = program.backend(own[0]), program.threads(own[0]).shape
@@ -35,9 +35,7 @@ def prepare_subgroup_reduces(program: Program) -> Rewrite:
         for independent in fusions[block].rounds or [[op] for op in own]:
             sites.append((independent[0], bundles := []))
             for cluster, alike in grouped(independent, bits.__getitem__).items():
-                group = cluster_in(shape, backend.target.lanes, cluster)
-                plan = partial(plan_subgroup, backend, shape, group, block in masks)
-                bundles += bundle(alike, backend, plan)
+                bundles += plan_in_subgroup(backend, shape, alike, cluster, block in masks)
 
     def rewrite() -> None:
         for block, fusion in fusions.items():
@@ -47,13 +45,13 @@ def prepare_subgroup_reduces(program: Program) -> Rewrite:
             results: Results = {}
             with program.backend(first).site(threads, first):
                 for each in bundles:
-                    results |= reduce_lanes(program.backend(first), threads, each)
+                    results |= lower_in_subgroup(program.backend(first), threads, each)
                 replace_results(threads.emit, results)
 
     return rewrite
 
 
-def _cluster_bits(op: gpu.SubgroupReduceOp, threads: Threads) -> int:
+def _cluster_bits(op: gpu.ReduceOp, threads: Threads) -> int:
     """The bits of the lane number that differ within one of `op`'s clusters."""
     known, lanes = threads.target.subgroup_size, threads.target.lanes
     if known is None and op.size is None and not threads.is_one_subgroup:
@@ -69,7 +67,7 @@ def _cluster_bits(op: gpu.SubgroupReduceOp, threads: Threads) -> int:
     return (size - 1) * op.stride
 
 
-def _active_masks(program: Program, divergent: list[gpu.SubgroupReduceOp]) -> dict[Block, Int]:
+def _active_masks(program: Program, divergent: list[gpu.ReduceOp]) -> dict[Block, Int]:
     masks: dict[Block, Int] = {}
     for function, ops in grouped(divergent, function_of).items():
         threads = program.threads(ops[0])

@@ -64,6 +64,7 @@ def compile_module(
     block: tuple[int, int, int] | None = None,
     only: str | None = None,
     assume_full_subgroups: bool = False,
+    tune: str | None = None,
     bare_pointers: bool = False,
     emit_llvm: bool = False,
 ) -> str:
@@ -78,6 +79,7 @@ def compile_module(
         block=block,
         only=only,
         assume_full_subgroups=assume_full_subgroups,
+        tune=tune,
         bare_pointers=bare_pointers,
     )
     return program.llvm_ir() if emit_llvm else program.assembly()
@@ -98,6 +100,7 @@ def prepare(
     block: tuple[int, int, int] | None = None,
     only: str | None = None,
     assume_full_subgroups: bool = False,
+    tune: str | None = None,
     bare_pointers: bool = False,
 ) -> DeviceCode:
     """All of `compile_module` that needs no other program."""
@@ -107,7 +110,7 @@ def prepare(
     if block:
         _fix_block_shape(module, block)
     expand(module, resolve_target(None, chip, subgroup_size))
-    lower(module, chip, subgroup_size, assume_full_subgroups)
+    lower(module, chip, subgroup_size, assume_full_subgroups, tune)
     keep_device_code(module)
     _check_parameters(module, find_chip(chip), bare_pointers)
     return DeviceCode(module, chip, subgroup_size, settings, bare_pointers)

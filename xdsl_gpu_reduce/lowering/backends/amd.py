@@ -1,43 +1,70 @@
 """AMD's back end. The hardware keeps the active mask, so a ballot reads it anywhere."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.convergence import Convergence
-from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import amdgpu, gpu
+from xdsl_gpu_reduce.ir.types import integer
 from xdsl_gpu_reduce.lowering.backends import amd_arithmetic
 from xdsl_gpu_reduce.lowering.backends.amd_ballots import Ballots, ballot
-from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, bpermute, readlane
+from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, bpermute, filling_moves, readlane
 from xdsl_gpu_reduce.lowering.backends.amd_odd_vectors import carry_odd_vectors
+from xdsl_gpu_reduce.lowering.backends.polls import poll, population
+from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
-from xdsl_gpu_reduce.lowering.plan.costs import Costs, Work
+from xdsl_gpu_reduce.lowering.plan.costs import Costs
 from xdsl_gpu_reduce.lowering.plan.kinds import BITWISE, EXTREMES, ArithKind
-from xdsl_gpu_reduce.lowering.plan.routes import Move, Route
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Price, Route, Shortcut
 from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
+from xdsl_gpu_reduce.lowering.plan.work import Work
 from xdsl_gpu_reduce.targets.chips import Feature
+
+_BALLOT = Price(latency=16, instructions=2)
 
 
 class AmdBackend(Backend):
-    costs = Costs(branch=4, load=1.3, integer_key=8, bf16_arithmetic=5, quiet_nan=1)
+    # For gfx942, and assumed for the rest. docs/performance.md gives the source of each.
+    costs = Costs(
+        dependent=4,
+        interval=4,
+        issue=1,
+        logic=0,
+        load=58,
+        least_passes=2,
+        pairs_share_a_pass=False,
+        barrier_latency=74,  # With the wait for the stores before it.
+        barrier_per_subgroup=0,
+        branch_latency=16,
+        branch_instructions=1,
+        bf16_instructions=5,
+        quiet_instructions=1,
+    )
 
     def moves(self, route: Route, bits: int) -> Iterator[Move]:
         return amd_moves(route, self.features)
 
     def fuses_move(self, work: Work) -> bool:
         name = work.kind.name if work.kind else ""
-        if work.type == f32:
+        if work.types == (f32,):
             has_three_operands = name.endswith("imumf") and Feature.VOP3_DPP in self.features
             return name in ("addf", "mulf") or has_three_operands
-        return name in BITWISE or (work.type == i32 and name in ("addi", *EXTREMES))
+        return name in BITWISE or (work.types == (i32,) and name in ("addi", *EXTREMES))
 
-    def smallest_group(self, shape: BlockShape) -> int:
-        return 4 if shape.size else 16
+    def filling_moves(self) -> Iterable[Move]:
+        return filling_moves(self.features)
+
+    def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:
+        return poll(work, bits, lanes, _BALLOT, _ballot, _count_below)
+
+    @property
+    def smallest_group(self) -> int:
+        return 16
 
     def active_masks(
         self, threads: Threads, convergence: Convergence, function: Operation
@@ -54,9 +81,7 @@ class AmdBackend(Backend):
     def remaining(self, threads: Threads) -> Int:
         if threads.shape.size is not None:
             return super().remaining(threads)
-        mask = self.active_mask(threads).value
-        live = Int(threads.emit, threads.emit.pure("math.ctpop", [mask], mask.type))
-        return live.cast("trunci", i32) - threads.lane
+        return population(self.active_mask(threads)) - threads.lane
 
     def is_whole(self, threads: Threads, lanes: int) -> SSAValue:
         return self.active_mask(threads).compare("eq", (1 << lanes) - 1)
@@ -86,7 +111,21 @@ class AmdBackend(Backend):
     ) -> Values:
         """LLVM would pair two sums into `v_pk_add_f32`, which takes no DPP. A fence is free."""
         packs = Feature.PACKED_F32 in self.features and len(results) > 1 and results[0].type == f32
-        mostly_dpp = 2 * sum(step.move.price.fuses for step in schedule.steps) > len(schedule.steps)
+        mostly_dpp = 2 * sum(step.moves[0].price.fuses for step in schedule.steps) > len(
+            schedule.steps
+        )
         if packs and mostly_dpp and kind == ArithKind("addf"):
             return [amd_arithmetic.fence(threads.emit, value) for value in results]
         return results
+
+
+def _ballot(threads: Threads, condition: SSAValue) -> Int:
+    type = integer(threads.target.lanes)
+    return Int(threads.emit, threads.emit.value("rocdl.ballot", [condition], type))
+
+
+def _count_below(threads: Threads, mask: Int) -> Int:
+    emit, count = threads.emit, threads.emit.constant(0)
+    for half, word in zip(("lo", "hi"), packing.to_words(emit, mask.value), strict=False):
+        count = emit.value(f"rocdl.mbcnt.{half}", (word, count), i32)
+    return Int(emit, count)

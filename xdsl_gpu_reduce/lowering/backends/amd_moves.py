@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import DenseArrayBase, bf16, f16, f32, i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.dialects import amdgpu, rocdl
-from xdsl_gpu_reduce.lowering.emit.backend import Read, Swap
+from xdsl_gpu_reduce.lowering.emit.backend import Fill, Read, Swap
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.packing import position
@@ -20,11 +20,11 @@ from xdsl_gpu_reduce.lowering.plan.routes import Move, Price, Route
 from xdsl_gpu_reduce.targets.chips import Feature
 
 _SCALARS = (f32, f16, bf16)
-_DPP = Price(per_word=1, per_step=0.8, fuses=True)
-_PERMLANE = Price(per_word=1, per_step=1.3)
-_READLANE = Price(per_word=1.5, per_step=0.8)
-_SWIZZLE = Price(per_word=1, per_step=1.6)
-_BPERMUTE = Price(per_word=1, per_step=3.6)
+_DPP = Price(latency=8, fuses=True)  # Two wait states behind the instruction that wrote its source.
+_PERMLANE = Price(latency=12)
+_READLANE = Price(latency=12, instructions=1.5)
+_SWIZZLE = Price(latency=58, instructions=0, passes=2)
+_BPERMUTE = Price(latency=60, instructions=0.5, passes=2)
 
 
 def amd_moves(route: Route, features: Feature) -> Iterator[Move]:
@@ -36,6 +36,7 @@ def amd_moves(route: Route, features: Feature) -> Iterator[Move]:
         yield _dpp("row_half_mirror", None, lambda lane: lane ^ 7)
         yield _dpp("row_mirror", None, lambda lane: lane ^ 15)
         yield _dpp("row_ror", 8, lambda lane: lane ^ 8)
+        yield _dpp("row_ror", 4, lambda lane: lane & ~15 | lane - 4 & 15)
         yield _dpp("row_ror", 12, lambda lane: lane & ~15 | lane + 4 & 15)
     if Feature.ROW_XMASK in features:
         yield _raw_dpp(0x160 + (route.flip & 15), lambda lane: lane ^ route.flip & 15)
@@ -68,6 +69,15 @@ def amd_moves(route: Route, features: Feature) -> Iterator[Move]:
         )
 
 
+def filling_moves(features: Feature) -> Iterator[Move]:
+    if Feature.ROW_DPP in features:
+        for n in (1, 2, 4, 8):
+            yield _filling(0x110 + n, 0xF, lambda lane, n=n: lane - n if lane & 15 >= n else -1)
+    if Feature.WAVE_DPP in features:
+        yield _filling(0x142, 0xA, lambda lane: (lane & ~15) - 1 if lane & 16 else -1)
+        yield _filling(0x143, 0xC, lambda lane: 31 if lane & 32 else -1)
+
+
 def readlane(threads: Threads, word: SSAValue, lane: Int) -> SSAValue:
     return threads.emit.value("rocdl.readlane", (word, lane.value), word.type)
 
@@ -94,13 +104,22 @@ def _dpp(kind: str, argument: list[int] | int | None, source: Callable[[int], in
     return Read(source, _DPP, read, _SCALARS)
 
 
-def _raw_dpp(control: int, source: Callable[[int], int]) -> Move:
+def _raw_dpp(control: int, source: Callable[[int], int]) -> Read:
     """For the controls that `amdgpu.dpp` cannot spell."""
 
     def read(threads: Threads, word: SSAValue) -> SSAValue:
         return threads.emit.insert(rocdl.UpdateDPPOp(word, word, control, bound_ctrl=True))[0]
 
     return Read(source, _DPP, read, (f32,))
+
+
+def _filling(control: int, rows: int, source: Callable[[int], int]) -> Move:
+    """`row_shr` and the broadcasts. A lane with no source, or outside `rows`, keeps `old`."""
+
+    def fill(threads: Threads, word: SSAValue, old: SSAValue) -> SSAValue:
+        return threads.emit.insert(rocdl.UpdateDPPOp(old, word, control, rows))[0]
+
+    return Fill(source, _DPP, _raw_dpp(control, source).read, (f32,), fill=fill)
 
 
 def _swizzle(route: Route) -> Move:

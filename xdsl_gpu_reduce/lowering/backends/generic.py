@@ -10,15 +10,15 @@ from xdsl_gpu_reduce.analysis.convergence import Convergence
 from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
+from xdsl_gpu_reduce.lowering.backends.nvidia import NVIDIA_COSTS, SHUFFLE
 from xdsl_gpu_reduce.lowering.emit.backend import Backend, Read
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
-from xdsl_gpu_reduce.lowering.plan.routes import Move, Price, Route
-
-_SHUFFLE = Price(per_word=1, per_step=0.3)
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Route
 
 
 class GenericBackend(Backend):
+    costs = NVIDIA_COSTS  # On either vendor a shuffle goes through the port, as NVIDIA's does.
     is_portable = True
 
     @property
@@ -28,8 +28,8 @@ class GenericBackend(Backend):
 
     def moves(self, route: Route, bits: int) -> Iterator[Move]:
         # At width 64 MLIR turns xor 16 into an instruction that RDNA lacks.
-        width = 64 if bits & 32 else self.largest_group
-        yield Read(route.source, _SHUFFLE, partial(_shuffle, route, width), (f32,))
+        width = 64 if bits & 32 else min(route.lanes, 32)
+        yield Read(route.source, SHUFFLE, partial(_shuffle, route, width), (f32,))
 
     def active_masks(
         self, threads: Threads, convergence: Convergence, function: Operation

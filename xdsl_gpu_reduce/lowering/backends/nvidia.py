@@ -6,26 +6,45 @@ exactly the active lanes: PTX does not say what naming a lane that never existed
 
 from collections.abc import Callable, Iterator
 
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.convergence import Convergence
-from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import nvvm
 from xdsl_gpu_reduce.lowering.backends.nvidia_redux import redux
 from xdsl_gpu_reduce.lowering.backends.nvidia_votes import Votes
+from xdsl_gpu_reduce.lowering.backends.polls import is_set, poll, population, question_of, resized
 from xdsl_gpu_reduce.lowering.emit.backend import Backend, Read
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
-from xdsl_gpu_reduce.lowering.plan.costs import Work
+from xdsl_gpu_reduce.lowering.plan.costs import Costs
 from xdsl_gpu_reduce.lowering.plan.routes import Move, Price, Route, Shortcut
+from xdsl_gpu_reduce.lowering.plan.work import Work
 
-_SHUFFLE = Price(per_word=1, per_step=0.3)
+# For sm_90, and assumed for the rest. docs/performance.md gives the source of each.
+NVIDIA_COSTS = Costs(
+    dependent=5,
+    interval=1.5,
+    issue=0.25,
+    logic=0.5,
+    load=29,
+    least_passes=1,
+    pairs_share_a_pass=True,
+    barrier_latency=28,
+    barrier_per_subgroup=2,
+    branch_latency=20,
+    branch_instructions=3,
+)
+SHUFFLE = Price(latency=26, passes=1)
+_VOTE = Price(latency=15, instructions=2)
+_BARRIER_REDUCTIONS = {"any": "or", "all": "and", "count": "popc"}
 _MODES = {mode: nvvm.ShflKindAttr(mode) for mode in nvvm.ShflKind}
 
 
 class NvidiaBackend(Backend):
     needs_structure = True
+    costs = NVIDIA_COSTS
 
     def moves(self, route: Route, bits: int) -> Iterator[Move]:
         def read(threads: Threads, word: SSAValue) -> SSAValue:
@@ -34,16 +53,29 @@ class NvidiaBackend(Backend):
                 return _shfl(threads, nvvm.ShflKind.IDX, word, offset, stays=31 & ~route.fixed)
             return _shfl(threads, nvvm.ShflKind.BFLY, word, offset)
 
-        yield Read(route.source, _SHUFFLE, read, (f32,))
+        yield Read(route.source, SHUFFLE, read, (f32,))
 
     def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:
-        return (
-            work.kind and redux(self.features, work.kind, work.type) if bits == lanes - 1 else None
-        )
+        if by_vote := poll(work, bits, lanes, _VOTE, _ballot, _count_below):
+            return by_vote
+        if bits != lanes - 1 or work.kind is None or work.tie_break or work.is_scan:
+            return None
+        return redux(self.features, work.kind, work.types[0])
 
-    def smallest_group(self, shape: BlockShape) -> int:
-        """With an unknown block size, the member mask is constant only for whole subgroups."""
-        return 4 if shape.size else self.largest_group
+    def barrier_reduction(self, work: Work) -> Callable[[Emitter, SSAValue], SSAValue] | None:
+        """PTX's `bar.red`."""
+        if work.is_scan or (question := question_of(work)) is None:
+            return None
+
+        def reduce(emit: Emitter, value: SSAValue) -> SSAValue:
+            flag = Int(emit, is_set(Int(emit, value))).cast("extui", i32)
+            barrier = nvvm.BarrierOp(
+                nvvm.BarrierReduction(_BARRIER_REDUCTIONS[question]), flag.value
+            )
+            answer = Int(emit, emit.insert(barrier)[0])
+            return resized(answer, value) if question == "count" else answer.compare("ne", 0)
+
+        return reduce
 
     def active_masks(
         self, threads: Threads, convergence: Convergence, function: Operation
@@ -55,6 +87,15 @@ class NvidiaBackend(Backend):
 
     def read_lane(self, threads: Threads, bits: int, source: Int, word: SSAValue) -> SSAValue:
         return _shfl(threads, nvvm.ShflKind.IDX, word, source)
+
+
+def _ballot(threads: Threads, condition: SSAValue) -> Int:
+    vote = nvvm.VoteOp(nvvm.VoteKind.BALLOT, threads.active_mask.value, condition)
+    return Int(threads.emit, threads.emit.insert(vote)[0])
+
+
+def _count_below(threads: Threads, mask: Int) -> Int:
+    return population(mask & (Int.of(threads.emit, 1) << threads.lane) - 1)
 
 
 def _shfl(

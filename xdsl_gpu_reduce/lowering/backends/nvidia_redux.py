@@ -11,7 +11,8 @@ from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Reduce
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
-from xdsl_gpu_reduce.lowering.plan.kinds import BITWISE, EXTREMES, FLOAT_EXTREMES, ArithKind
+from xdsl_gpu_reduce.lowering.plan.kinds import BITWISE, FLOAT_EXTREMES, ArithKind
+from xdsl_gpu_reduce.lowering.plan.routes import Price
 from xdsl_gpu_reduce.targets.chips import Feature
 
 _SPELLING = {
@@ -19,25 +20,27 @@ _SPELLING = {
     "minsi": "min", "maxsi": "max", "minui": "umin", "maxui": "umax",
     "minnumf": "fmin", "maxnumf": "fmax", "minimumf": "fmin", "maximumf": "fmax",
 }  # fmt: skip
-_PRICE = 2.4  # The instruction, a move out of its uniform register, and the latency.
+
+
+def _price(words: int, arithmetic: int = 0) -> Price:
+    """Each `redux.sync` takes two passes, and a move out of its uniform register."""
+    return Price(48 + 2 * words + 3 * arithmetic, 2 * words + arithmetic, 2 * words)
 
 
 def redux(features: Feature, kind: ArithKind, type: Attribute) -> Reduce | None:
     name = kind.name
     if type == f32 and name in FLOAT_EXTREMES and Feature.REDUX_F32 in features:
-        return Reduce(_PRICE, partial(_word, name))
+        return Reduce(_price(1), partial(_word, name))
     if Feature.REDUX not in features or name not in _SPELLING:
         return None
     if type == i32:
-        return Reduce(_PRICE, partial(_word, name))
+        return Reduce(_price(1), partial(_word, name))
     if name in BITWISE:
-        return Reduce(_PRICE * word_count(type), partial(_each_word, name))
+        return Reduce(_price(word_count(type)), partial(_each_word, name))
     if is_vector(type) and name == "addi":
-        return Reduce(2 * _PRICE + 3, _sum_of_fields)
-    if type == i64 and name in EXTREMES:
-        return Reduce(2 * _PRICE + 2, partial(_extreme_of_two_words, name))
-    if type == i64:
-        return Reduce(3 * _PRICE + 7, _sum_of_limbs)
+        return Reduce(_price(2, 5), _sum_of_fields)
+    if type == i64 and name == "addi":
+        return Reduce(_price(3, 7), _sum_of_limbs)
     return None
 
 
@@ -51,16 +54,6 @@ def _word(name: str, threads: Threads, word: SSAValue) -> SSAValue:
 
 def _each_word(name: str, threads: Threads, value: SSAValue) -> SSAValue:
     return packing.map_words(threads.emit, value, partial(_word, name, threads))
-
-
-def _extreme_of_two_words(name: str, threads: Threads, value: SSAValue) -> SSAValue:
-    """The high words decide; the lanes that tie there compare their low words, unsigned."""
-    emit, unsigned = threads.emit, ArithKind(name[:3] + "ui")
-    low, high = packing.to_words(emit, value)
-    best = _word(name, threads, high)
-    ties = Int(emit, high).compare("eq", Int(emit, best))
-    entry = emit.select(ties, low, emit.constant(unsigned.identity(i32)))
-    return packing.from_words(emit, [_word(unsigned.name, threads, entry), best], i64)
 
 
 def _sum_of_limbs(threads: Threads, value: SSAValue) -> SSAValue:

@@ -4,19 +4,18 @@ from functools import cache
 
 from xdsl.ir import SSAValue
 
-from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.lowering.emit.backend import Backend, Reduce
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
-from xdsl_gpu_reduce.lowering.plan.costs import Work
-from xdsl_gpu_reduce.lowering.plan.routes import Shortcut
+from xdsl_gpu_reduce.lowering.plan.routes import Price, Shortcut
+from xdsl_gpu_reduce.lowering.plan.work import Work
 
 
 class _SubgroupOps(Backend):
     defers = True
 
     def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:
-        if work.kind is None or not bits:
+        if work.kind is None or work.tie_break or work.is_scan or not bits:
             return None
         kind = gpu.ReductionKind(work.kind.spelling)
         size = None if bits + 1 == self.target.subgroup_size else bits + 1
@@ -24,13 +23,17 @@ class _SubgroupOps(Backend):
         def reduce(threads: Threads, value: SSAValue) -> SSAValue:
             return threads.emit.insert(gpu.SubgroupReduceOp(value, kind, True, size=size))[0]
 
-        return Reduce(1, reduce)
+        return Reduce(Price(30 * bits.bit_count(), 2 * bits.bit_count(), bits.bit_count()), reduce)
 
-    def smallest_group(self, shape: BlockShape) -> int:
+    def barrier_reduction(self, work: Work) -> None:
+        return None
+
+    @property
+    def smallest_group(self) -> int:
         return self.largest_group
 
 
 @cache
 def with_subgroup_ops(backend: Backend) -> Backend:
     mixed = type("SubgroupOpsBackend", (_SubgroupOps, type(backend)), {})
-    return mixed(backend.target, backend.features)
+    return mixed(backend.target, backend.features, backend.tune)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
 
@@ -20,6 +20,7 @@ from xdsl_gpu_reduce.lowering.plan.costs import Hardware
 from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
 from xdsl_gpu_reduce.lowering.plan.routes import Move, Shortcut
 from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
+from xdsl_gpu_reduce.lowering.plan.work import Work
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Read(Move):
 
     def apply(self, threads: Threads, value: SSAValue) -> SSAValue:
         return packing.map_words(threads.emit, value, partial(self.read, threads), self.direct)
+
+
+@dataclass(frozen=True)
+class Fill(Read):
+    fill: Callable[[Threads, SSAValue, SSAValue], SSAValue] = field(kw_only=True)
+    """Like `read`, and gives its last argument to the lanes that have no source."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,10 @@ class Backend(Hardware, Arithmetic):
     def barrier(self, emit: Emitter) -> None:
         """It need only order workgroup memory."""
         emit.insert(gpu.BarrierOp())
+
+    def barrier_reduction(self, work: Work) -> Callable[[Emitter, SSAValue], SSAValue] | None:
+        """A barrier that does the whole workgroup's `work` by itself."""
+        return None
 
     @contextmanager
     def site(self, threads: Threads, first: Operation) -> Generator[None]:

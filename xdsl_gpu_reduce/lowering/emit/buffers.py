@@ -1,4 +1,4 @@
-"""Workgroup memory for exchanges, laid out so that one barrier each is free of races.
+"""Workgroup memory for exchanges, laid out so that none races with the next.
 
 A thread may store its next partial while a slower one still loads the last. So a kernel's
 exchanges alternate between the two halves of one buffer: whoever comes back to a half has passed
@@ -6,11 +6,12 @@ a barrier since it was read. Where the order of exchanges is decided at run time
 keeps the double-buffer index in a variable.
 
 A device function cannot know that index. Its exchanges share one module-level buffer, and wait
-at a barrier of their own first.
+at a barrier of their own first. So do those of a kernel that has no room for two halves.
 """
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from itertools import count
 
@@ -21,11 +22,12 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from xdsl_gpu_reduce.dialects import gpu, memref, vector
-from xdsl_gpu_reduce.ir.types import element_bits, is_vector, vector_of, word_count
+from xdsl_gpu_reduce.ir.types import vector_of, word_count
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.plan.work import is_stored_as_is
 
 _ALIGNMENT = 16
 _WORKGROUP = gpu.AddressSpaceAttr(gpu.AddressSpace.WORKGROUP)
@@ -40,23 +42,23 @@ class Slot:
     aligned: int = _ALIGNMENT
     """The address is a multiple of this."""
 
-    def plus(self, index: Int | int, words: int) -> "Slot":
-        step = 4 * words
+    def plus(self, index: Int | int, step: int) -> "Slot":
         multiple = index * step if isinstance(index, int) else 0 if index.is_zero else step
         return Slot(self.buffer, self.offset + index * step, math.gcd(self.aligned, multiple))
 
-    def store(self, value: SSAValue) -> None:
-        emit = self.offset.emit
-        parts = [value] if _is_native(value.type) else packing.to_words(emit, value)
+    def store(self, *values: SSAValue) -> None:
+        emit, parts = self.offset.emit, list(values)
+        if not is_stored_as_is(values[0].type):
+            parts = [word for value in values for word in packing.to_words(emit, value)]
         if len(parts) == 1:
             emit.effect("memref.store", [parts[0], self._view(parts[0].type)])
         else:
-            whole, view = packing.from_elements(emit, parts), self._view(i32, len(parts))
+            whole, view = packing.from_elements(emit, parts), self._view(parts[0].type, len(parts))
             emit.insert(vector.StoreOp(whole, view, [Int.of(emit, 0).index()], self.aligned))
 
     def load(self, type: Attribute, count: int = 1) -> list[SSAValue]:
         emit = self.offset.emit
-        if not _is_native(type):
+        if not is_stored_as_is(type):
             each = word_count(type)
             words = self.load(i32, each * count)
             starts = range(0, len(words), each)
@@ -72,24 +74,34 @@ class Slot:
         return self.offset.emit.value("memref.view", operands, _shared(element, *shape))
 
 
-def _is_native(type: Attribute) -> bool:
-    return not is_vector(type) and element_bits(type) in (32, 64)
+class Reuse(Enum):
+    """What keeps an exchange's stores behind the loads of the one before it."""
+
+    NOTHING = auto()
+    """There is none before it, or it is its own successor and has a second barrier."""
+    ALTERNATION = auto()
+    VARIABLE = auto()
+    """Alternation by a double-buffer index."""
+    BARRIER = auto()
+
+    @property
+    def halves(self) -> int:
+        return 2 if self in (Reuse.ALTERNATION, Reuse.VARIABLE) else 1
 
 
 class KernelBuffer:
     """A workgroup attribution. Call `next` once for each exchange, in program order."""
 
-    def __init__(
-        self, emit: Emitter, kernel: gpu.KernelOp, words: int, exchanges: int | None
-    ) -> None:
-        """`exchanges` is their number, if they come in a fixed order."""
-        self._half, self._index = 4 * words, count()
-        self._memory = _attribution(emit, kernel, self._half * (1 if exchanges == 1 else 2))
-        self._variable = None if exchanges else emit.variable(initial=0)
+    def __init__(self, emit: Emitter, kernel: gpu.KernelOp, size: int, reuse: Reuse) -> None:
+        self._half, self._reuse, self._index = size, reuse, count()
+        self._memory = _attribution(emit, kernel, size * reuse.halves)
+        self._variable = emit.variable(initial=0) if reuse is Reuse.VARIABLE else None
 
     def next(self, backend: Backend, emit: Emitter) -> Slot:
+        if self._reuse is Reuse.BARRIER:
+            backend.barrier(emit)
         if self._variable is None:
-            offset = Int.of(emit, next(self._index) % 2 * self._half)
+            offset = Int.of(emit, next(self._index) % self._reuse.halves * self._half)
         else:
             offset = Int(emit, emit.read(self._variable))
             emit.write(self._variable, (offset ^ self._half).value)
@@ -99,16 +111,16 @@ class KernelBuffer:
 class ModuleBuffer:
     """A `memref.global` for the device functions in one block of symbols."""
 
-    def __init__(self, symbols: Block, words: int, reused: bool, rewriter: PatternRewriter) -> None:
+    def __init__(self, symbols: Block, size: int, reuse: Reuse, rewriter: PatternRewriter) -> None:
         taken = {op.get_attr_or_prop("sym_name") for op in symbols.ops}
         names = (f"all_reduce_buffer{f'_{n}' if n else ''}" for n in count())
         self._name = next(name for name in names if StringAttr(name) not in taken)
-        self._type, self._reused = _shared(i8, 4 * words), reused
+        self._type, self._reuse = _shared(i8, size), reuse
         declaration = memref.GlobalOp(self._name, self._type, alignment=_ALIGNMENT)
         rewriter.insert(declaration, InsertPoint.at_start(symbols))
 
     def next(self, backend: Backend, emit: Emitter) -> Slot:
-        if self._reused:
+        if self._reuse is Reuse.BARRIER:
             backend.barrier(emit)
         memory = emit.once(self, lambda: stock_memref.GetGlobalOp(self._name, self._type))
         return Slot(memory, Int.of(emit, 0))

@@ -1,75 +1,193 @@
-"""Reductions of one kind and type, which travel together as one list of pieces."""
+"""Reductions and scans that are alike, and so travel together as one list of items.
 
-from collections.abc import Callable, Iterable, Sequence
+A scalar gives one item, and a vector one for each piece. Ops on the same value share its items.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import IndexType, i1, i64
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 
-from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.dialects import collective, gpu
+from xdsl_gpu_reduce.ir.ops import constant_int
+from xdsl_gpu_reduce.ir.types import element_type, is_integer, is_vector, length, shaped_like
+from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
-from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
-from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item, Values
 from xdsl_gpu_reduce.lowering.emit.encoding import decode, encode
 from xdsl_gpu_reduce.lowering.grouping import grouped
-from xdsl_gpu_reduce.lowering.plan.costs import Work, encoding_cost
+from xdsl_gpu_reduce.lowering.plan.costs import encoding_cycles
+from xdsl_gpu_reduce.lowering.plan.cycles import Cycles
 from xdsl_gpu_reduce.lowering.plan.encoding import Encoding, encodings, plain
+from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
+from xdsl_gpu_reduce.lowering.plan.work import Wants, Work
 
-Results = dict[gpu.ReduceOp, SSAValue]
+Results = dict[gpu.ReduceOp, Values]
 
 
 class Priced(Protocol):
     @property
-    def cost(self) -> float: ...
+    def cycles(self) -> Cycles: ...
 
 
-PlanT = TypeVar("PlanT", bound=Priced)
+PlanT = TypeVar("PlanT", bound=Priced, covariant=True)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """For each item, what is wanted of it."""
+
+    total: Sequence[Item] = ()
+    inclusive: Sequence[Item] = ()
+    exclusive: Sequence[Maybe] = ()
 
 
 @dataclass(frozen=True)
 class Bundle(Generic[PlanT]):
-    ops: Sequence[gpu.ReduceOp]
-    encoding: Encoding
+    sharers: Sequence[Sequence[gpu.ReduceOp]]
+    """For each input, the ops that take it."""
+    encoding: Encoding | None
+    """For a kind of one value."""
     combine: Combiner
-    """For the pieces, which need not have the ops' kind."""
+    """For the items, which need not have the ops' kind."""
     work: Work
     plan: PlanT
+    cycles: Cycles
 
-    def encode(self, emit: Emitter) -> list[SSAValue]:
-        return [piece for op in self.ops for piece in encode(emit, self.encoding, op.operands[0])]
+    def inputs(self, emit: Emitter) -> list[Item]:
+        return [item for op, *_ in self.sharers for item in self._items(emit, op.inputs)]
 
-    def decode(self, emit: Emitter, pieces: Values) -> Results:
-        count = self.encoding.count
-        return {
-            op: decode(emit, self.encoding, pieces[index * count : (index + 1) * count])
-            for index, op in enumerate(self.ops)
-        }
+    def chosen(self, emit: Emitter, outcome: Outcome) -> list[Item]:
+        """The items of each op's result, op after op."""
+        count, items = self.work.count // len(self.sharers), list[Item]()
+        for number, ops in enumerate(self.sharers):
+            own = slice(number * count, (number + 1) * count)
+            for op in ops:
+                if op.starts:
+                    pairs = zip(self._items(emit, op.starts), outcome.exclusive[own], strict=True)
+                    items += (self.combine.join(emit, Maybe(a), b).item for a, b in pairs)
+                else:
+                    items += (outcome.total if _wants(op) is Wants.TOTAL else outcome.inclusive)[
+                        own
+                    ]
+        return items
+
+    def results(self, emit: Emitter, chosen: Sequence[Item]) -> Results:
+        count, results = self.work.count // len(self.sharers), Results()
+        for number, op in enumerate(op for ops in self.sharers for op in ops):
+            columns = zip(*chosen[number * count : (number + 1) * count], strict=True)
+            results[op] = [
+                self._value(emit, *pair) for pair in zip(columns, op.result_types, strict=True)
+            ]
+        return results
+
+    def _items(self, emit: Emitter, values: Values) -> list[Item]:
+        if self.combine.body:
+            return [tuple(values)]
+        values = [emit.cast("arith.index_cast", each, _sized(each.type)) for each in values]
+        if self.encoding:
+            return [(piece,) for piece in encode(emit, self.encoding, values[0])]
+        if is_vector(values[0].type):
+            return list(zip(*(packing.elements(emit, each) for each in values), strict=True))
+        return [tuple(values)]
+
+    def _value(self, emit: Emitter, pieces: Values, type: Attribute) -> SSAValue:
+        value = pieces[0]
+        if self.encoding:
+            value = decode(emit, self.encoding, pieces)
+        elif is_vector(type) and not self.combine.body:
+            value = packing.from_elements(emit, pieces)
+        return emit.cast("arith.index_cast", value, type)
 
 
 def bundle(
-    ops: Iterable[gpu.ReduceOp], hardware: Backend, plan: Callable[[Work], PlanT]
-) -> list[Bundle[PlanT]]:
-    """Groups `ops`, and gives each group the encoding for which `plan` comes cheapest."""
+    ops: Iterable[gpu.ReduceOp],
+    backend: Backend,
+    subgroups: int,
+    plan: Callable[[Work], PlanT | None],
+    score: Callable[[Cycles], float],
+    shares: bool = True,
+) -> list[Bundle[PlanT]] | None:
+    """Groups `ops`, and gives each group the encoding that scores best. None if one has no plan.
 
-    def cost(found: Bundle[PlanT]) -> float:
-        return len(found.ops) * encoding_cost(hardware, found.encoding) + found.plan.cost
+    With `shares`, a reduction takes its result from a scan of the same value.
+    """
+    bodies: list[Region] = []
 
-    def best(combine: Combiner, type: Attribute, members: list[gpu.ReduceOp]) -> Bundle[PlanT]:
-        stays_plain, options = hardware.is_portable or hardware.defers, list[Bundle[PlanT]]()
-        for form in [plain(combine.kind, type)] if stays_plain else encodings(combine.kind, type):
-            work = Work(form.kind, form.type, form.count * len(members))
-            options.append(
-                Bundle(members, form, replace(combine, kind=form.kind), work, plan(work))
-            )
-        return min(options, key=cost)
+    def combiner(op: gpu.ReduceOp) -> Combiner:
+        found = replace(Combiner.of(op), arithmetic=backend)
+        if body := found.body:
+            bodies.append(body)
+            return replace(found, body=next(filter(body.is_structurally_equivalent, bodies)))
+        return found
 
-    alike = grouped(ops, lambda op: (Combiner.of(op), op.results[0].type))
-    return [
-        best(replace(combine, arithmetic=hardware), type, members)
-        for (combine, type), members in alike.items()
-    ]
+    def is_apart(op: gpu.ReduceOp) -> bool:
+        return not shares and _wants(op) is Wants.TOTAL
+
+    sharers = grouped(ops, lambda op: (combiner(op), is_apart(op), *op.inputs))
+    alike = grouped(sharers, lambda key: (key[0], work_of(key[0], sharers[key])))
+    bundles: list[Bundle[PlanT]] = []
+    for (combine, given), keys in alike.items():
+        members, options = [sharers[key] for key in keys], list[Bundle[PlanT]]()
+        for form, work in _forms(backend, given, len(keys)):
+            if (found := plan(work)) is not None:
+                coding = encoding_cycles(backend, form, len(keys)) if form else Cycles()
+                cycles = found.cycles + coding.run_by(subgroups)
+                inner = replace(combine, kind=work.kind)
+                options.append(Bundle(members, form, inner, work, found, cycles))
+        if not options:
+            return None
+        bundles.append(min(options, key=lambda option: score(option.cycles)))
+    return bundles
+
+
+def work_of(combine: Combiner, sharers: Sequence[gpu.ReduceOp]) -> Work:
+    """Of one input, in its own types."""
+    op, wants = sharers[0], Wants(0)
+    for each in sharers:
+        wants |= _wants(each)
+    body = combine.size(all(each.is_commutative for each in sharers))
+    types = tuple(op.result_types if body else map(_sized, op.result_types))
+    counts = combine.kind == ArithKind("addi") and is_integer(types[0]) and _is_flag(op.inputs[0])
+    return Work(combine.kind, types, 1, combine.tie_break, body, wants, counts)
+
+
+def _forms(backend: Backend, work: Work, inputs: int) -> Iterator[tuple[Encoding | None, Work]]:
+    type = work.types[0]
+    if work.body:
+        yield None, replace(work, count=inputs)
+    elif work.tie_break:
+        types = tuple(map(element_type, work.types))
+        yield None, replace(work, types=types, count=inputs * length(type))
+    else:
+        stays_plain = backend.is_portable or backend.defers
+        for form in [plain(work.kind, type)] if stays_plain else encodings(work.kind, type):
+            yield form, replace(work, kind=form.kind, types=(form.type,), count=inputs * form.count)
+
+
+def _wants(op: gpu.ReduceOp) -> Wants:
+    if not isinstance(op, collective.ScanOp):
+        return Wants.TOTAL
+    return Wants.EXCLUSIVE if op.starts else Wants.INCLUSIVE
+
+
+def _sized(type: Attribute) -> Attribute:
+    return shaped_like(type, i64) if isinstance(element_type(type), IndexType) else type
+
+
+def _is_flag(value: SSAValue) -> bool:
+    """Whether it is a zero-extended i1, which padding may have put under a select."""
+    if isinstance(op := value.owner, arith.SelectOp) and constant_int(op.rhs) == 0:
+        if constant_int(op.lhs) == 1:
+            return True
+        op = op.lhs.owner
+    return isinstance(op, Operation) and op.name == "arith.extui" and op.operands[0].type == i1
 
 
 def replace_results(emit: Emitter, results: Results) -> None:
-    for op, value in results.items():
-        emit.replace(op, [value])
+    for op, values in results.items():
+        emit.replace(op, values)

@@ -1,8 +1,9 @@
 """Builds the ops of one function, as plain functions from values to values."""
 
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from itertools import islice
 from typing import cast
 
 from xdsl.context import Context
@@ -31,6 +32,8 @@ from xdsl_gpu_reduce.ir.types import is_vector
 from xdsl_gpu_reduce.overlay import register
 
 Values = Sequence[SSAValue]
+Item = tuple[SSAValue, ...]
+"""The values that are combined as one: a sum's single value, or an argmax's value and index."""
 
 
 @cache
@@ -143,6 +146,17 @@ class Emitter:
     def select(self, condition: SSAValue, yes: SSAValue, no: SSAValue) -> SSAValue:
         return yes if yes is no else self.pure("arith.select", (condition, yes, no), yes.type)
 
+    def select_item(self, condition: SSAValue, yes: Item, no: Item) -> Item:
+        return tuple(self.select(condition, *pair) for pair in zip(yes, no, strict=True))
+
+    def both(self, first: SSAValue | None, second: SSAValue | None) -> SSAValue | None:
+        """The conjunction of two conditions, of which None always holds."""
+        return (
+            self.pure("arith.andi", (first, second), first.type)
+            if first and second
+            else first or second
+        )
+
     def cast(self, name: str, value: SSAValue, type: Attribute) -> SSAValue:
         return value if value.type == type else self.pure(name, [value], type)
 
@@ -181,6 +195,22 @@ class Emitter:
         then_region, types = self.region(then)
         else_region = self.region(otherwise)[0] if otherwise else Region()
         return self.insert(scf.IfOp(condition, types, then_region, else_region))
+
+    def branch_items(
+        self,
+        condition: SSAValue,
+        then: Callable[[], Iterable[Item]],
+        otherwise: Callable[[], Iterable[Item]],
+    ) -> list[Item]:
+        sizes: list[int] = []
+
+        def flat(build: Callable[[], Iterable[Item]]) -> Values:
+            items = list(build())
+            sizes[:] = map(len, items)
+            return [value for item in items for value in item]
+
+        results = iter(self.branch(condition, lambda: flat(then), lambda: flat(otherwise)))
+        return [tuple(islice(results, size)) for size in sizes]
 
     def loop(
         self, state: Values, go_on: Callable[..., SSAValue], step: Callable[..., Values]

@@ -1,78 +1,123 @@
-"""Reductions over any set of lanes.
+"""Reductions and scans over any set of lanes.
 
 A fixed butterfly fails here even with the identity for missing partners, because a missing
 lane relays nothing: with lanes 0 and 3 alone, xor 1 and xor 2 never bring them together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i1, i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.bits import bits_of
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
-from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
-from xdsl_gpu_reduce.lowering.emit.emitter import Values
+from xdsl_gpu_reduce.lowering.emit.bundles import Outcome
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
+from xdsl_gpu_reduce.lowering.emit.emitter import Item, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.plan.work import Wants
 
-_ReadLane = Callable[[Int, SSAValue], SSAValue]
+_ReadLane = Callable[[Int, Item], Item]
 
 
-def reduce_masked(
-    backend: Backend, threads: Threads, bits: int, combine: Combiner, values: Values
-) -> Values:
-    """Every active lane gets the result for the active lanes of its cluster."""
-    reduce = _butterfly if backend.reads_any_lane(bits) else _lane_by_lane
-    read = partial(backend.read_lane, threads, bits)
-    return reduce(threads, read, backend.active_mask(threads), bits, combine, values)
+def run_masked(
+    backend: Backend,
+    threads: Threads,
+    bits: int,
+    combine: Combiner,
+    wants: Wants,
+    items: Sequence[Item],
+) -> Outcome:
+    """Every active lane gets its results over the active lanes of its cluster."""
+    emit = threads.emit
+
+    def read(source: Int, item: Item) -> Item:
+        move = partial(backend.read_lane, threads, bits, source)
+        return tuple(packing.map_words(emit, value, move) for value in item)
+
+    run = _butterfly if backend.reads_any_lane(bits) else _lane_by_lane
+    is_scan = wants is not Wants.TOTAL
+    total, exclusive = run(
+        threads, read, backend.active_mask(threads), bits, combine, is_scan, items
+    )
+    pairs = zip(exclusive, items, strict=True) if Wants.INCLUSIVE in wants else ()
+    return Outcome(total, [combine.join(emit, a, Maybe(b)).item for a, b in pairs], exclusive)
 
 
 def _butterfly(
-    threads: Threads, read: _ReadLane, mask: Int, bits: int, combine: Combiner, values: Values
-) -> Values:
-    """Each lane reads the highest active lane among those that hold the other half."""
+    threads: Threads,
+    read: _ReadLane,
+    mask: Int,
+    bits: int,
+    combine: Combiner,
+    is_scan: bool,
+    totals: Sequence[Item],
+) -> tuple[Sequence[Item], Sequence[Maybe]]:
+    """Each lane reads the highest active lane among those that hold the other half's total."""
     emit, type, lanes = threads.emit, mask.value.type, threads.target.lanes
-    settled = 0
+    settled, exclusive = 0, list[Maybe]()
     for bit in bits_of(bits):
         pattern = sum(1 << lane for lane in range(lanes) if not lane & ~settled)
         first = (threads.lane & ~settled ^ bit).cast("extui", type)
         partners = mask & Int.of(emit, pattern, type) << first
         source = _count(partners, "math.ctlz") ^ lanes - 1 if settled else threads.lane ^ bit
-        present = partners.compare("ne", 0)
-        others = [packing.map_words(emit, v, partial(read, source)) for v in values]
-        values = [
-            combine.where(emit, present, mine, other)
-            for mine, other in zip(values, others, strict=True)
-        ]
+        present, is_upper = partners.compare("ne", 0), (threads.lane & bit).compare("ne", 0)
+        others = [read(source, item) for item in totals]
+        if is_scan:
+            lower = [Maybe(item, emit.both(present, is_upper)) for item in others]
+            joined = [combine.join(emit, *pair) for pair in zip(lower, exclusive, strict=False)]
+            exclusive = joined or [combine.padded(emit, each) for each in lower]
+        pairs, totals = zip(totals, others, strict=True), list[Item]()
+        for mine, other in pairs:
+            pair = mine, other
+            if combine.body:
+                pair = emit.select_item(is_upper, other, mine), emit.select_item(is_upper, *pair)
+            totals.append(combine.only_if(emit, present, partial(combine, emit, *pair), mine))
         settled |= bit
-    return values
+    return totals, exclusive
 
 
 def _lane_by_lane(
-    threads: Threads, read: _ReadLane, mask: Int, bits: int, combine: Combiner, values: Values
-) -> Values:
+    threads: Threads,
+    read: _ReadLane,
+    mask: Int,
+    bits: int,
+    combine: Combiner,
+    is_scan: bool,
+    items: Sequence[Item],
+) -> tuple[Sequence[Item], Sequence[Maybe]]:
     """For chips that cannot read across the wave: all lanes read each lane in turn."""
-    emit, type = threads.emit, values[0].type
+    emit, count = threads.emit, len(items)
+    nothing = [combine.padded(emit, Maybe(item, emit.constant(0, i1))) for item in items]
+    start = nothing * (1 + is_scan)
 
-    def take_lowest(unread: SSAValue, *sums: SSAValue) -> Values:
+    def flat(folds: Iterable[Maybe]) -> Values:
+        return [value for item, present in folds for value in (*item, present) if value]
+
+    def folds(values: Values) -> list[Maybe]:
+        rest = iter(values)
+        return [Maybe(tuple(next(rest) for _ in item), some and next(rest)) for item, some in start]
+
+    def take_lowest(unread: SSAValue, *state: SSAValue) -> Values:
         rest = Int(emit, unread)
         source = _count(rest, "math.cttz")
-        move = partial(read, source)
         is_mine = ((source ^ threads.lane) & ~bits).compare("eq", 0)
-        return [(rest & rest - 1).value] + [
-            combine.where(emit, is_mine, total, packing.map_words(emit, value, move))
-            for total, value in zip(sums, values, strict=True)
-        ]
+        others = [read(source, item) for item in items]
+        new = [Maybe(item, is_mine) for item in others]
+        if is_scan:
+            is_below = emit.both(is_mine, source.compare("ult", threads.lane))
+            new += (Maybe(item, is_below) for item in others)
+        joined = (combine.join(emit, *pair) for pair in zip(folds(state), new, strict=True))
+        return [(rest & rest - 1).value, *flat(joined)]
 
     def any_unread(unread: SSAValue, *_: SSAValue) -> SSAValue:
         return Int(emit, unread).compare("ne", 0)
 
-    assert combine.kind is not None
-    start = [emit.constant(combine.kind.identity(type), type)] * len(values)
-    return emit.loop([mask.value, *start], any_unread, take_lowest)[1:]
+    results = folds(emit.loop([mask.value, *flat(start)], any_unread, take_lowest)[1:])
+    return [each.item for each in results[:count]], results[count:]
 
 
 def _count(mask: Int, name: str) -> Int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 
 from xdsl.dialects import vector as stock_vector
-from xdsl.dialects.builtin import DenseArrayBase, i32, i64
+from xdsl.dialects.builtin import DenseArrayBase, IndexType, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from xdsl_gpu_reduce.dialects import vector
@@ -18,15 +18,21 @@ from xdsl_gpu_reduce.ir.types import (
     word_count,
 )
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.emit.integers import Int
 
 
 def to_words(emit: Emitter, value: SSAValue) -> list[SSAValue]:
-    """`value` is a scalar of any width, or a vector that fills one word."""
     count = word_count(value.type)
+    if not _fills_words(value.type):
+        bits, whole = element_bits(value.type), integer(32 * count)
+        parts = elements(emit, value) if is_vector(value.type) else [value]
+        packed = Int.of(emit, 0, whole) if len(parts) > 1 else None
+        for place, part in enumerate(parts):
+            wide = Int(emit, _retyped(emit, part, integer(bits))).cast("extui", whole)
+            packed = packed | wide << place * bits if packed else wide
+        assert packed is not None
+        value = packed.value
     if not is_vector(value.type):
-        if element_bits(value.type) % 32 or count == 1:
-            value = emit.cast("arith.bitcast", value, integer(element_bits(value.type)))
-            value = emit.cast("arith.extui", value, integer(32 * count))
         if count == 1:
             return [value]
         value = from_elements(emit, [value])
@@ -34,16 +40,32 @@ def to_words(emit: Emitter, value: SSAValue) -> list[SSAValue]:
 
 
 def from_words(emit: Emitter, words: Values, type: Attribute) -> SSAValue:
-    if is_vector(type):
+    fills, bits, value = _fills_words(type), element_bits(type), words[0]
+    if fills and is_vector(type):
         return emit.cast("vector.bitcast", from_elements(emit, words), type)
-    bits, value = element_bits(type), words[0]
     if len(words) > 1:
-        whole = integer(32 * len(words)) if bits % 32 else type
-        joined = emit.cast("vector.bitcast", from_elements(emit, words), vector_of(whole, 1))
-        value = elements(emit, joined)[0]
-    if bits % 32:
-        value = emit.cast("arith.trunci", value, integer(bits))
-    return emit.cast("arith.bitcast", value, type)
+        whole = vector_of(type if fills else integer(32 * len(words)), 1)
+        (value,) = elements(emit, emit.cast("vector.bitcast", from_elements(emit, words), whole))
+    if fills:
+        return value
+    shifted = (Int(emit, value) >> place * bits for place in range(length(type)))
+    narrow = (each.cast("trunci", integer(bits)).value for each in shifted)
+    parts = [_retyped(emit, each, element_type(type)) for each in narrow]
+    return from_elements(emit, parts) if is_vector(type) else parts[0]
+
+
+@cache
+def _fills_words(type: Attribute) -> bool:
+    """Whether `vector.bitcast` is the way to words. For one word, `arith.bitcast` is shorter."""
+    bits = element_bits(type)
+    if isinstance(element_type(type), IndexType) or length(type) * bits % 32:
+        return False
+    return (bits in (8, 16) or not bits % 32) if is_vector(type) else bits > 32
+
+
+def _retyped(emit: Emitter, scalar: SSAValue, type: Attribute) -> SSAValue:
+    is_index = isinstance(type, IndexType) or isinstance(scalar.type, IndexType)
+    return emit.cast("arith.index_cast" if is_index else "arith.bitcast", scalar, type)
 
 
 def map_words(

@@ -1,60 +1,101 @@
 """What the planner asks of a back end: its instructions, and what they cost.
 
-Costs are estimates of what LLVM 22 and ptxas 13 make of an op, in instructions.
+Instruction counts are estimates of what LLVM 22 and ptxas 13 make of an op.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import ClassVar
 
 from xdsl.dialects.builtin import bf16, i32
-from xdsl.ir import Attribute
 
-from xdsl_gpu_reduce.analysis.shape import BlockShape
+from xdsl_gpu_reduce.bits import log2, next_power_of_two
 from xdsl_gpu_reduce.ir.types import element_bits, element_type, is_integer, length, word_count
+from xdsl_gpu_reduce.lowering.plan.cycles import Cycles
 from xdsl_gpu_reduce.lowering.plan.encoding import Encoding
-from xdsl_gpu_reduce.lowering.plan.kinds import BITWISE, EXTREMES, FLOAT_EXTREMES, ArithKind
-from xdsl_gpu_reduce.lowering.plan.routes import Move, Route, Shortcut
+from xdsl_gpu_reduce.lowering.plan.kinds import BITWISE, EXTREMES, FLOAT_EXTREMES
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Price, Route, Shortcut
+from xdsl_gpu_reduce.lowering.plan.work import Work
 from xdsl_gpu_reduce.targets import Target
 from xdsl_gpu_reduce.targets.chips import Feature
 
-
-@dataclass(frozen=True)
-class Work:
-    """`count` values of one type, each to be reduced in the same way."""
-
-    kind: ArithKind | None
-    """None for a body."""
-    type: Attribute
-    count: int
-
-    @property
-    def words(self) -> int:
-        return word_count(self.type)
+BYTES_PER_PASS = 128
+"""Workgroup memory has 32 banks of 4 bytes."""
+WIDEST_LOAD = 16
 
 
 @dataclass(frozen=True)
 class Costs:
-    branch: float = 3
-    load: float = 1.1
-    integer_key: float = 6
-    """For each word of a float, to an integer that sorts alike and back."""
-    bf16_arithmetic: float | None = None
-    """For each element, where it is done in f32."""
-    quiet_nan: float | None = None
-    """Before each `minnumf` and `maxnumf`, where the instruction needs that."""
+    """In cycles, unless they say otherwise."""
+
+    dependent: float
+    """From an ALU instruction to one that needs its result."""
+    interval: float
+    """Between a subgroup's independent instructions."""
+    issue: float
+    """For which one instruction occupies the multiprocessor. `logic` is the same for that pipe."""
+    logic: float
+    load: float
+    """The latency of workgroup memory."""
+    least_passes: int
+    pairs_share_a_pass: bool
+    """Neighbouring lanes that load the same address halve the passes of a wide load."""
+    barrier_latency: float
+    barrier_per_subgroup: float
+    branch_latency: float
+    branch_instructions: float
+    bf16_instructions: float = 0
+    """For each element, where its arithmetic is done in f32."""
+    quiet_instructions: float = 0
+    """Before each `minnumf` and `maxnumf`, where the instruction needs quiet NaNs."""
+
+    def alu(self, count: float, depth: float = 0, logic: float = 1) -> Cycles:
+        """`count` instructions, `depth` of them in a chain, and the share `logic` on that pipe."""
+        latency = max(depth * self.dependent, count * self.interval)
+        return Cycles(latency, count * self.issue, count * logic * self.logic)
+
+    def addressing(self, count: float) -> Cycles:
+        """Instructions that need only the thread's id, and so run while its input loads."""
+        return self.alu(count).taking(0)
+
+    def branch(self) -> Cycles:
+        return self.alu(self.branch_instructions, logic=0.3).taking(self.branch_latency)
+
+    def access(self, count: int, size: int, lanes: int, in_pairs: bool = False) -> Cycles:
+        """Loads or stores of `size` bytes a lane, free of bank conflicts, less their wait."""
+        passes = lanes * max(size, 4) / BYTES_PER_PASS / (1 + in_pairs * self.pairs_share_a_pass)
+        count *= -(-size // WIDEST_LOAD)
+        port = count * max(passes / -(-size // WIDEST_LOAD), self.least_passes)
+        return Cycles(max(port, count * self.interval), count * self.issue, port=port)
+
+    def barrier(self, subgroups: int) -> Cycles:
+        queue = subgroups * self.barrier_per_subgroup
+        return Cycles(self.barrier_latency + queue, subgroups * self.logic / 2, barrier=queue)
+
+    def move(self, price: Price, words: float, fused: bool = False) -> Cycles:
+        count = 0 if fused and price.fuses else words * price.instructions
+        waits = price.latency + (words - 1) * self.interval * bool(price.passes)
+        return Cycles(waits, count * self.issue, port=words * price.passes)
+
+    def overlapped(self, move: Cycles, combine: Cycles) -> Cycles:
+        """Moves and the combines that follow them. The first wait can hide the others."""
+        total = move + combine
+        chain = move.latency + (combine.latency if move.port else self.dependent)
+        return total.taking(max(chain, combine.latency, total.issue / self.issue * self.interval))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Hardware(ABC):
     target: Target
     features: Feature
     """Those of the chip's instructions that may be used."""
+    tune: str | None = None
 
-    costs: ClassVar[Costs] = Costs()
+    costs: ClassVar[Costs]
     is_portable = False
-    """The output should be plain butterflies on the values' own types."""
+    """Values keep their types, and a `subgroup_reduce` is the plain butterfly."""
     defers = False
     """Its shortcut is an op for a later pass, which sees to encodings and partial subgroups."""
 
@@ -62,8 +103,12 @@ class Hardware(ABC):
     def moves(self, route: Route, bits: int) -> Iterator[Move]:
         """What might serve `route` in a group of lanes that differ in `bits`, best first."""
 
+    def filling_moves(self) -> Iterable[Move]:
+        """For scans: moves that give a value of our choice to the lanes with no source."""
+        return ()
+
     def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:
-        """For groups that differ in `bits`, in a subgroup of `lanes`."""
+        """For groups that differ in `bits`, of `lanes` lanes. Of a scan, the exclusive prefix."""
         return None
 
     def fuses_move(self, work: Work) -> bool:
@@ -74,43 +119,68 @@ class Hardware(ABC):
     def largest_group(self) -> int:
         return self.target.lanes
 
-    def smallest_group(self, shape: BlockShape) -> int:
-        """Of lanes that may store a partial result."""
+    @property
+    def smallest_group(self) -> int:
+        """Of lanes that may store a partial result in a block of unknown size."""
         return self.largest_group
 
 
-def combine_cost(hardware: Hardware, work: Work) -> float:
-    if work.kind is None:
-        return 3 * work.words
-    name, element, words = work.kind.name, element_type(work.type), work.words
+def combine_cycles(hardware: Hardware, work: Work, count: float, depth: float = 1) -> Cycles:
+    """Of `count` combines, `depth` of them in a chain."""
+    instructions, chain, logic = _combine(hardware, work)
+    return hardware.costs.alu(count * instructions, depth * chain, logic)
+
+
+def fold_cycles(hardware: Hardware, work: Work, items: int, rows: int) -> Cycles:
+    """Of one lane's trees over `items` items in each of `rows`."""
+    combines, depth = rows * (items - 1), log2(next_power_of_two(items))
+    if work.tie_break and items > 1:  # A tree, the tests for ties, and a tree.
+        trees = fold_cycles(hardware, Work(work.kind, work.types[:1]), items, rows)
+        trees += fold_cycles(hardware, Work(work.tie_break, work.types[1:]), items, rows)
+        return trees + hardware.costs.alu(2 * rows * items, 2)
+    takes_three = work.types == (i32,) and work.kind and work.kind.name != "muli"
+    share = 0.6 if takes_three else 1
+    return combine_cycles(hardware, work, combines * share, depth * share)
+
+
+def encoding_cycles(hardware: Hardware, encoding: Encoding, count: int) -> Cycles:
+    """Of the way in and out, for `count` values."""
+    elements = length(encoding.source)
+    unpacked = elements > 1 and encoding.per_piece == 1 and element_bits(encoding.source) < 32
+    each = 6 * word_count(encoding.type) * encoding.keyed + 2 * unpacked
+    return hardware.costs.alu(count * elements * each, min(each, 6))
+
+
+@cache
+def _combine(hardware: Hardware, work: Work) -> tuple[float, float, float]:
+    """Instructions, how many are in a chain, and the share that are logic."""
+    if work.body:
+        return work.body.instructions, work.body.depth, 0.3
+    if work.tie_break:
+        first = _instructions(hardware, replace(work, types=work.types[:1]))
+        return first + 5 + 3 * (word_count(work.types[1]) - 1), first + 4, 1
+    assert work.kind is not None
+    count = _instructions(hardware, work)
+    is_arithmetic = work.kind.name in ("addf", "mulf", "muli", "addi") and work.words == 1
+    return count, max(min(count, 3), min(work.words, 2)), 0 if is_arithmetic else 1
+
+
+def _instructions(hardware: Hardware, work: Work) -> float:
+    assert work.kind is not None
+    (type,), name, words, costs = work.types, work.kind.name, work.words, hardware.costs
+    element = element_type(type)
     if is_integer(element):
-        if element.bitwidth < 32:
-            return 1.5 * length(work.type) if element.bitwidth != 16 else 1.5
+        if element.bitwidth < 32 and name not in BITWISE:
+            return 1.5 * length(type) if element.bitwidth != 16 else 1.5
         per_word = 2 if name in EXTREMES else words if name == "muli" else 1
         return 1 if words == 1 else per_word * words
-    costs = hardware.costs
-    emulated = (element == bf16 and (costs.bf16_arithmetic or 0) * length(work.type)) or 1
+    emulated = (element == bf16 and costs.bf16_instructions * length(type)) or 1
     if name not in FLOAT_EXTREMES:
         return emulated
     if name.endswith("numf"):
-        return emulated + costs.quiet_nan if costs.quiet_nan else 1 if words == 1 else 5
+        quiet = costs.quiet_instructions
+        return emulated + quiet if quiet else 1 if words == 1 else 5
     if Feature.MAXIMUM in hardware.features and words == 1:
         return emulated
-    if hardware.fuses_move(work):  # A maximum, a test for NaN and a select.
-        return 3
-    return emulated + 3 * length(work.type) * words
-
-
-def fold_cost(hardware: Hardware, work: Work) -> float:
-    """Of one more value in a lane's own chain, where an instruction may take three operands."""
-    name = work.kind.name if work.kind else ""
-    takes_three = name in ("addi", *BITWISE, *EXTREMES) and work.type == i32
-    return 0.55 if takes_three else combine_cost(hardware, work)
-
-
-def encoding_cost(hardware: Hardware, encoding: Encoding) -> float:
-    """Of one value's way in and out."""
-    elements = length(encoding.source)
-    unpacked = elements > 1 and encoding.per_piece == 1 and element_bits(encoding.source) < 32
-    key = hardware.costs.integer_key * word_count(encoding.type) * encoding.keyed
-    return elements * (key + 2 * unpacked)
+    # A maximum, a test for NaN and a select.
+    return 3 if hardware.fuses_move(work) else emulated + 3 * length(type) * words

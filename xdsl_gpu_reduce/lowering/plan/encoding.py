@@ -23,7 +23,7 @@ def is_supported(type: Attribute) -> bool:
     element = element_type(type)
     if isinstance(element, IntegerType):
         return element.bitwidth > 0 and element == integer(element.bitwidth)  # Signless.
-    return element.name in _FRACTION_BITS
+    return element.name in (*_FRACTION_BITS, "index")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,6 @@ class Encoding:
     """A value's elements become `element`, and are then cut into pieces of `per_piece`."""
 
     source_kind: ArithKind | None
-    """None for a body, whose value travels as it is."""
     source: Attribute
     element: Attribute
     per_piece: int = 1

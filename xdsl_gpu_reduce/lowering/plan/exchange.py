@@ -1,144 +1,252 @@
-"""Plans the exchange through workgroup memory at the heart of an `all_reduce`.
+"""Plans the exchange through workgroup memory at the heart of a workgroup's reduction or scan.
 
-Groups of lanes reduce to partials and store them. After the barrier every lane loads a few
-partials of one value and folds them, and the lanes that loaded the rest combine with it.
-Smaller groups save steps before the barrier and cost loads after it; the costs decide.
+    groups of lanes reduce to partials, and store them        `group_size`, `publish`
+    barrier
+    lanes load shares of the partials, fold, and combine      `readback`
+    if only one subgroup did that: store, barrier, load       `finish`
+
+Groups of one lane and one subgroup that finishes give the best throughput, since the others only
+store, wait and load. Larger groups and a single barrier tend to give the best latency.
+
+A scan has the same two forms. Either each group scans and stores its total, and each thread folds
+the totals of the groups below its own. Or all threads store, and one subgroup scans in place.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from xdsl_gpu_reduce.analysis.shape import BlockShape
-from xdsl_gpu_reduce.bits import bits_of, lowest_bit, next_power_of_two
-from xdsl_gpu_reduce.lowering.plan.costs import Hardware, Work, fold_cost
-from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
-from xdsl_gpu_reduce.lowering.plan.schedule import (
-    Goal,
-    Group,
-    Schedule,
-    best_schedule,
-    first_indices,
+from xdsl_gpu_reduce.bits import bits_of, log2, lowest_bit
+from xdsl_gpu_reduce.lowering.plan.costs import WIDEST_LOAD, Hardware, combine_cycles, fold_cycles
+from xdsl_gpu_reduce.lowering.plan.cycles import TYPICAL_BLOCK, Cycles
+from xdsl_gpu_reduce.lowering.plan.readback import (
+    Finish,
+    Layout,
+    Readback,
+    layout_in_runs,
+    load_cycles,
+    readbacks,
+    widest_load,
 )
+from xdsl_gpu_reduce.lowering.plan.scan import LaneScan, lane_scans
+from xdsl_gpu_reduce.lowering.plan.schedule import Goal, Group, Schedule, row_count, schedules
+from xdsl_gpu_reduce.lowering.plan.subgroup import subgroup_count
+from xdsl_gpu_reduce.lowering.plan.work import Wants, Work
 from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
 
-_MAX_SPARE_WORDS = 1024
-"""The most workgroup memory that a plan may use in order to stop short of whole subgroups."""
-
-
-@dataclass(frozen=True)
-class Readback:
-    """`readers` neighbouring lanes load `per_lane` partials each, and then run `schedule`."""
-
-    readers: int
-    per_lane: int
-    schedule: Schedule
-    cost: float
-    values_per_load: int = 1
-    """How many values are read side by side, each by `readers` lanes of its own."""
+SECOND_BARRIER_MARGIN = 1.1
+"""The cycle model is not exact, so the more complex plan has to win by this much."""
+_NOTHING = Schedule(Cycles())
 
 
 @dataclass(frozen=True)
 class Exchange:
     work: Work
+    finish: Finish
     group_size: int
-    publish: Schedule
+    publish: Schedule | None
+    """None where a group's last lane stores the result of `scan`."""
     readback: Readback
-    has_tail: bool
-    """The threads past the last whole group, if any, store their own values as partials."""
-    cost: float
+    cycles: Cycles
+    """For the whole block, without its barriers."""
+    scan: LaneScan | None = None
+    """Within each group, or over the lanes of the one subgroup that finishes."""
+    has_tail: bool = False
+    """The threads past the last whole group, if any, store their own items as partials."""
+    fallback: Schedule | None = None
+    """For a block of unknown size that turns out smaller than a subgroup."""
 
     @property
-    def stride(self) -> int:
-        """Words from one value's partials to the next's."""
-        slots = self.readback.readers * self.readback.per_lane
-        slots += self.group_size * self.has_tail
-        return slots * self.work.words
+    def rows(self) -> int:
+        return -(-self.work.count // self.readback.layout.values_per_load)
 
     @property
-    def words(self) -> int:
-        """Scattered lanes store and load in step, so there is room for values that are absent."""
-        run = max(1 << self.publish.scattered.bit_count(), self.readback.values_per_load)
-        return round_up(round_up(self.work.count, run) * self.stride, 4)
+    def partial_slots(self) -> int:
+        layout = self.readback.layout
+        return layout.slots + self.has_tail * self.group_size * layout.values_per_load
+
+    @property
+    def result_slots(self) -> int:
+        hands_on = self.finish is Finish.BROADCAST and Wants.TOTAL in self.work.wants
+        return self.readback.layout.lanes * hands_on
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        counts = self.partial_slots, self.result_slots
+        return self.rows * sum(array_size(n, size) for n in counts for size in self.work.sizes)
 
 
-def rereads(kind: ArithKind | None, values_per_load: int) -> bool:
-    """Whether spare lanes load some partial again, rather than take the identity.
-
-    That changes nothing for an idempotent kind, and a body's guards drop it.
-    """
-    return kind is None or (kind.idempotent and values_per_load == 1)
+def array_size(slots: int, size: int) -> int:
+    """Each array starts where the widest load can."""
+    return -(-slots * size // WIDEST_LOAD) * WIDEST_LOAD
 
 
-def round_up(number: int, step: int) -> int:
-    return -(-number // step) * step
+def site_score(hardware: Hardware, shape: BlockShape, cycles: Cycles, barriers: int) -> float:
+    barrier = hardware.costs.barrier(subgroup_count(hardware, shape))
+    total = sum([barrier] * barriers, cycles)
+    return total.score(hardware.tune) * SECOND_BARRIER_MARGIN ** (barriers - 1)
+
+
+def best_exchange(
+    hardware: Hardware, shape: BlockShape, work: Work, finish: Finish, room: int
+) -> Exchange | None:
+    """The best that fits in `room` bytes, or else the smallest."""
+    ranked = _ranked(hardware, shape, work, finish)
+    return next((plan for plan in ranked if plan.size <= room), ranked[-1] if ranked else None)
 
 
 @cache
-def best_exchange(hardware: Hardware, shape: BlockShape, work: Work) -> Exchange:
-    return min(_exchanges(hardware, shape, work), key=lambda exchange: exchange.cost)
+def _ranked(hardware: Hardware, shape: BlockShape, work: Work, finish: Finish) -> list[Exchange]:
+    """The best plan, the best that is smaller than that, and so on."""
+    if finish is Finish.EVERY_SUBGROUP:
+        search = _scans_by_totals if work.is_scan else _reductions
+    elif hardware.defers:
+        return []
+    else:
+        search = _scans_in_place if work.is_scan else _reductions if shape.size else _in_a_loop
+    barriers, ranked = 1 + (finish is Finish.BROADCAST), list[Exchange]()
+    plans = search(hardware, shape, work, finish)
+    for plan in sorted(plans, key=lambda plan: site_score(hardware, shape, plan.cycles, barriers)):
+        if not ranked or plan.size < ranked[-1].size:
+            ranked.append(plan)
+    return ranked
 
 
-def _exchanges(hardware: Hardware, shape: BlockShape, work: Work) -> Iterator[Exchange]:
-    # A test for the holders is a branch. Beside others it costs little, and saves a broadcast.
-    may_branch = work.kind is None or shape.size is None
-    goals = [Goal.OWN_VALUES, Goal.HOLDERS_ONLY] if may_branch else [Goal.OWN_VALUES]
-    for size in bits_of(2 * hardware.largest_group - hardware.smallest_group(shape))[::-1]:
-        readback = min(_readbacks(hardware, shape, work, size), key=lambda back: back.cost)
-        tail = shape.size is None and shape.multiple % size > 0 and not hardware.defers
-        group = Group(size - 1, size if tail else shape.whole_lanes(size), hardware.target.lanes)
-        for goal in goals:
-            if (publish := best_schedule(hardware, work, group, goal)) is None:
-                continue
-            stores = len(first_indices(work.count, publish.scattered))
-            cost = publish.cost + stores + 2 * bool(publish.scattered) + readback.cost
-            cost += size != 4 * work.words  # Else one mask of the thread id gives the address.
+def _group_sizes(hardware: Hardware, shape: BlockShape) -> list[int]:
+    smallest = 1 if shape.size and not hardware.defers else hardware.smallest_group
+    return bits_of(2 * hardware.largest_group - smallest)[::-1]
+
+
+def _store_cycles(hardware: Hardware, work: Work, rows: int) -> Cycles:
+    stores = (hardware.costs.access(rows, size, hardware.target.lanes) for size in work.sizes)
+    return sum(stores, hardware.costs.addressing(1))
+
+
+def _reductions(
+    hardware: Hardware, shape: BlockShape, work: Work, finish: Finish
+) -> Iterator[Exchange]:
+    costs, subgroups = hardware.costs, subgroup_count(hardware, shape)
+    for size in _group_sizes(hardware, shape):
+        has_tail = not shape.size and shape.multiple % size > 0 and not hardware.defers
+        group = Group(
+            size - 1, size if has_tail else shape.whole_lanes(size), hardware.target.lanes
+        )
+        whole = shape.whole_lanes(hardware.largest_group) if shape.size else size
+        whole = whole if finish is Finish.EVERY_SUBGROUP else hardware.largest_group
+        partials = -(-(shape.size or MAX_BLOCK_SIZE) // size)
+        publishes = (
+            *schedules(hardware, work, group, Goal.OWN_VALUES),
+            *(s for s in schedules(hardware, work, group, Goal.HOLDERS_ONLY) if s.holders[0]),
+        )
+        for publish in publishes:
+            before = publish.cycles
+            before += _store_cycles(hardware, work, row_count(work.count, publish.scattered))
             if publish.holders[0]:
-                cost += hardware.costs.branch
-            cost += tail * size / 8  # Its values are folded one by one.
-            exchange = Exchange(work, size, publish, readback, tail, cost)
-            if size == hardware.largest_group or exchange.words <= _MAX_SPARE_WORDS:
-                yield exchange
+                before += costs.branch().taking(costs.branch_latency / 2)
+            if has_tail:
+                before += costs.branch() + costs.branch() + costs.addressing(size / 8)
+            side_by_side = 1 << publish.scattered.bit_count()
+            for back in readbacks(
+                hardware,
+                work.of_partials,
+                partials,
+                not shape.size,
+                side_by_side,
+                whole,
+                subgroups,
+                finish,
+            ):
+                layout = back.layout
+                shifts = (
+                    2 * bool(layout.line)
+                    + (size > side_by_side)
+                    + 2 * (publish.scattered > side_by_side)
+                )
+                shifts += 4 * (side_by_side > 1 and layout.per_load > 1)
+                cycles = (before + costs.addressing(shifts)).run_by(subgroups) + back.cycles
+                yield Exchange(work, finish, size, publish, back, cycles, has_tail=has_tail)
 
 
-def _readbacks(hardware: Hardware, shape: BlockShape, work: Work, size: int) -> Iterator[Readback]:
-    largest = hardware.largest_group
-    if shape.size is None:
-        readers = min(size, MAX_BLOCK_SIZE // size)
-        per_lane = MAX_BLOCK_SIZE // size // readers
-        group = Group(readers - 1, readers if work.kind else 1, hardware.target.lanes)
-        if schedule := best_schedule(hardware, work, group, Goal.EVERY_VALUE):
-            each = _load_cost(hardware, work, per_lane, readers) + per_lane * (1 + work.words)
-            yield Readback(readers, per_lane, schedule, schedule.cost + work.count * each)
+def _in_a_loop(
+    hardware: Hardware, shape: BlockShape, work: Work, finish: Finish
+) -> Iterator[Exchange]:
+    """For a block of unknown size: all threads store, and one subgroup loops over their items."""
+    costs, lanes, subgroups = (
+        hardware.costs,
+        hardware.largest_group,
+        subgroup_count(hardware, shape),
+    )
+    if work.body or work.count * work.words > 4:
         return
-    partials, whole = -(-shape.size // size), shape.whole_lanes(largest)
-    may_scatter = work.kind is not None and not hardware.is_portable
-    for per_lane in (n for n in range(1, partials + 1) if partials % n == 0):
-        loaders = partials // per_lane
-        # Only a whole subgroup can use redux, so that may pay even with idle lanes.
-        for readers in {next_power_of_two(loaders), max(whole, next_power_of_two(loaders))}:
-            if readers > 1 and loaders == 1:
-                continue
-            for run in bits_of(2 * next_power_of_two(work.count) - 1) if may_scatter else [1]:
-                if readers * run > whole:
-                    break
-                filled = readers if work.kind else lowest_bit(loaders)
-                group = Group(readers - 1, filled, hardware.target.lanes, (run - 1) * readers)
-                if schedule := best_schedule(hardware, work, group, Goal.EVERY_VALUE):
-                    rows = len(first_indices(work.count, group.scattered))
-                    cost = schedule.cost + rows * _load_cost(
-                        hardware, work, per_lane, readers * run
-                    )
-                    cost += 2 * (readers * run > 1)
-                    if loaders < readers and not rereads(work.kind, run):
-                        cost += 1 + rows * work.words
-                    elif loaders.bit_count() > 1:
-                        cost += 1
-                    yield Readback(readers, per_lane, schedule, cost, run)
+    layout = Layout(lanes, MAX_BLOCK_SIZE // lanes, widest_load(work))
+    partial_work, one_load = work.of_partials, replace(layout, per_lane=layout.per_load)
+    iteration = load_cycles(hardware, work, one_load, work.count, lanes) + Cycles(costs.load)
+    iteration += costs.alu(layout.per_load * (1 + work.count * work.words)) + costs.branch()
+    iteration += fold_cycles(hardware, partial_work, layout.per_load + 1, work.count)
+    everyone = _store_cycles(hardware, work, work.count) + costs.branch()
+    if finish is Finish.BROADCAST:
+        everyone += _store_cycles(hardware, work, work.count) + Cycles(costs.load)
+    iterations = -(-TYPICAL_BLOCK // (lanes * layout.per_load))
+    base = sum([iteration] * iterations, everyone.run_by(subgroups) + costs.branch())
+    short = Group(lanes - 1, shape.whole_lanes(lanes), lanes)
+    fallbacks = schedules(hardware, partial_work, short, Goal.FIRST_LANE)
+    fallback = min(fallbacks, key=lambda schedule: schedule.cycles.issue)
+    for schedule in schedules(hardware, partial_work, replace(short, whole=lanes), Goal.FIRST_LANE):
+        back = Readback(layout, schedule, base + schedule.cycles)
+        needed = fallback if short.whole < lanes else None
+        yield Exchange(work, finish, 1, _NOTHING, back, back.cycles, fallback=needed)
 
 
-def _load_cost(hardware: Hardware, work: Work, per_lane: int, lanes: int) -> float:
-    """One instruction loads four aligned words. Neighbours' odd shares break the alignment."""
-    words = per_lane * work.words
-    at_once = min(lowest_bit(words), 4) if lanes > 1 else 4
-    return -(-words // at_once) * hardware.costs.load + (per_lane - 1) * fold_cost(hardware, work)
+def _scans_by_totals(
+    hardware: Hardware, shape: BlockShape, work: Work, finish: Finish
+) -> Iterator[Exchange]:
+    costs, lanes, subgroups = hardware.costs, hardware.target.lanes, subgroup_count(hardware, shape)
+    prefixes = replace(work, wants=work.wants & ~Wants.TOTAL)
+    totals = replace(work, wants=Wants.TOTAL)
+    for size in _group_sizes(hardware, shape)[:3]:
+        whole = shape.whole_lanes(size) if shape.size else size
+        partials = -(-(shape.size or MAX_BLOCK_SIZE) // size)
+        partials -= bool(shape.size) and Wants.TOTAL not in work.wants  # Nobody needs the last.
+        # A shortcut has the total before the scan has, and every lane can store it.
+        group = Group(size - 1, shape.whole_lanes(size), lanes)
+        quick = [s for s in schedules(hardware, totals, group, Goal.OWN_VALUES) if s.shortcut]
+        backs = readbacks(hardware, work.of_partials, partials, True, 1, whole, subgroups, finish)
+        for scan in lane_scans(hardware, prefixes, size - 1, lanes):
+            for publish in (None, *(() if hardware.defers else quick)):
+                own = _store_cycles(hardware, work, work.count) + costs.addressing(2)
+                own += combine_cycles(hardware, work, work.count)
+                if publish:
+                    own += publish.cycles + scan.cycles.taking(scan.cycles.latency / 2)
+                else:
+                    own += scan.cycles + costs.branch().taking(costs.branch_latency / 2)
+                for back in backs:
+                    cycles = sum([back.cycles] * (1 + (prefixes != work)), own.run_by(subgroups))
+                    slots = back.layout.slots
+                    # The last group stores its total all the same.
+                    spare = replace(back.layout, spare=max(partials + 1 - slots, 0))
+                    back = replace(back, layout=spare)
+                    yield Exchange(work, finish, size, publish, back, cycles, scan)
+
+
+def _scans_in_place(
+    hardware: Hardware, shape: BlockShape, work: Work, finish: Finish
+) -> Iterator[Exchange]:
+    if shape.size is None or finish is not Finish.BROADCAST:
+        return
+    costs, subgroups = hardware.costs, subgroup_count(hardware, shape)
+    readers = min(lowest_bit(shape.size), hardware.largest_group)
+    layout = layout_in_runs(work, readers, shape.size // readers)
+    if layout.per_lane * work.count * work.words > 64 or shape.size % layout.per_load:
+        return
+    everyone = _store_cycles(hardware, work, 2 * work.count) + Cycles(costs.load) + costs.branch()
+    everyone += costs.addressing(2 * bool(layout.line))
+    loads = load_cycles(hardware, work, layout, work.count, readers)
+    depth = log2(layout.per_lane) + 1
+    base = everyone.run_by(subgroups) + loads + loads + Cycles(costs.load) + costs.addressing(4)
+    base += combine_cycles(hardware, work, 2.3 * layout.per_lane * work.count, depth + 1)
+    carries = replace(work, wants=Wants.EXCLUSIVE | Wants.INCLUSIVE, are_flags=False)
+    for scan in lane_scans(hardware, carries, readers - 1, readers):
+        back = Readback(layout, _NOTHING, base + scan.cycles)
+        yield Exchange(work, finish, 1, _NOTHING, back, back.cycles, scan)

@@ -29,8 +29,9 @@ class ArithKind:
     name: str
 
     @property
-    def idempotent(self) -> bool:
-        return self.name in ("andi", "ori", *EXTREMES, *FLOAT_EXTREMES)
+    def unsigned(self) -> "ArithKind":
+        """The minimum or maximum that orders the low words of wider integers."""
+        return ArithKind(self.name[:3] + "ui")
 
     @property
     def spelling(self) -> str:

@@ -33,11 +33,12 @@ class Route:
 
 @dataclass(frozen=True)
 class Price:
-    """In instructions. Fractions stand for latency, and so settle ties."""
-
-    per_word: float
-    per_step: float = 0
-    """Paid once however many words move: an address, a wait, a stall."""
+    latency: float
+    """In cycles."""
+    instructions: float = 1
+    """For each word, as are `passes`."""
+    passes: float = 0
+    """Through the port of workgroup memory."""
     fuses: bool = False
     """A plain 32-bit ALU instruction can do the move on its operand, for nothing."""
 
@@ -57,4 +58,5 @@ class Move:
 class Shortcut:
     """An instruction that gives every lane of a group the result, with no schedule."""
 
-    price: float
+    price: Price
+    """For one item."""

@@ -1,9 +1,9 @@
-"""Plans how a group of lanes combines its values. A schedule is data; `emit/` runs it.
+"""Plans how a group of lanes combines its items. A schedule is data; `emit/` runs it.
 
 Each step pairs the lanes that differ in one bit of their number:
 
     two-way         both lanes combine, and end with the same bits
-    reduce-scatter  each keeps one of two values and sends the other, so both carry half as many
+    reduce-scatter  each keeps one of two items and sends the other, so both carry half as many
     one-way         only one lane gets the result: the order is kept, and the other may be missing
 
 An all-gather then brings each lane the results that it lacks.
@@ -14,9 +14,16 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache, partial
 
+from xdsl.dialects.builtin import i32, i64
+
 from xdsl_gpu_reduce.bits import bits_of, log2, lowest_bit, next_power_of_two
-from xdsl_gpu_reduce.lowering.plan.costs import Hardware, Work, combine_cost
+from xdsl_gpu_reduce.ir.types import is_vector
+from xdsl_gpu_reduce.lowering.plan.costs import Hardware, combine_cycles, encoding_cycles
+from xdsl_gpu_reduce.lowering.plan.cycles import Cycles, unbeaten
+from xdsl_gpu_reduce.lowering.plan.encoding import Encoding, encodings
+from xdsl_gpu_reduce.lowering.plan.kinds import EXTREMES
 from xdsl_gpu_reduce.lowering.plan.routes import Move, Route, Shortcut
+from xdsl_gpu_reduce.lowering.plan.work import Work
 
 
 @dataclass(frozen=True)
@@ -28,14 +35,18 @@ class Group:
     lanes: int
     """Lanes from here up do not exist."""
     scattered: int = 0
-    """Lane bits that tell the values apart from the start."""
+    """Lane bits that tell the items apart from the start."""
+    replicated: int = 0
+    """Lanes that differ only in these bits start with the same items."""
 
 
 class Goal(Enum):
     EVERY_VALUE = auto()
     """Every lane ends with every result."""
+    FIRST_LANE = auto()
+    """The group's first lane does."""
     OWN_VALUES = auto()
-    """Results may stay scattered."""
+    """Every lane ends with results, but they may stay scattered."""
     HOLDERS_ONLY = auto()
     """Also, only the holders need have them."""
 
@@ -43,15 +54,19 @@ class Goal(Enum):
 @dataclass(frozen=True)
 class Step:
     bit: int
-    move: Move
+    moves: tuple[Move, ...]
+    """One, or three at once that take in the next bit too: `(v0 + v1) + (v2 + v3)`."""
     scatters: bool = False
     guarded: bool = False
     """The partner may have no value."""
+    readers: tuple[int, int] = (0, 0)
+    """The lanes whose results count, as a mask and a value."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    cost: float
+    cycles: Cycles
+    """For one subgroup."""
     steps: tuple[Step, ...] = ()
     scattered: int = 0
     """The run of lane bits that reduce-scatter steps used. See `Held` in `emit/butterfly.py`."""
@@ -60,51 +75,152 @@ class Schedule:
     gather: tuple[Move, ...] = ()
     """The all-gather: move `n` reads the lane whose `scattered` bits have the value `n`."""
     shortcut: Shortcut | None = None
+    parts: tuple["Schedule", ...] = ()
+    """In place of steps. One, for the items in `encoding`. Or two: the first reduces a value or
+    a high word, and the second the index or the low word, among the lanes that tie."""
+    encoding: Encoding | None = None
+
+    @property
+    def takes_any_lanes(self) -> bool:
+        """Whether it is right under any active mask."""
+        return all(p.takes_any_lanes for p in self.parts) if self.parts else bool(self.shortcut)
 
 
-def first_indices(count: int, scattered: int) -> range:
-    """A lane holds one value from each run of indices that starts here."""
-    return range(0, count, 1 << scattered.bit_count())
+def row_count(count: int, scattered: int) -> int:
+    """How many of `count` items a lane holds after a reduce-scatter."""
+    return -(-count >> scattered.bit_count())
 
 
 @cache
-def best_schedule(hardware: Hardware, work: Work, group: Group, goal: Goal) -> Schedule | None:
-    """None if the chip cannot move values as the group needs."""
-    found = filter(None, _candidates(hardware, work, group, goal))
-    return min(found, key=lambda schedule: schedule.cost, default=None)
+def schedules(
+    hardware: Hardware, work: Work, group: Group, goal: Goal, only_plain: bool = False
+) -> tuple[Schedule, ...]:
+    """Those worth a look. None if the chip cannot move values that far."""
+    alike: dict[tuple[int, bool], list[Schedule]] = {}
+    for found in filter(None, _candidates(hardware, work, group, goal)):
+        if only_plain:
+            return (found,)
+        left = found.scattered if goal in (Goal.OWN_VALUES, Goal.HOLDERS_ONLY) else 0
+        alike.setdefault((left, bool(found.holders[0])), []).append(found)
+    return tuple(s for some in alike.values() for s in unbeaten(some, lambda s: s.cycles))
 
 
 def _candidates(
     hardware: Hardware, work: Work, group: Group, goal: Goal
 ) -> Iterator[Schedule | None]:
     build = partial(_build, hardware, work, group, goal)
-    if work.kind is None:
-        yield build(0, (group.bits, 0))
+    if not group.bits:
+        yield build()
         return
-    if shortcut := hardware.shortcut(work, group.bits, group.lanes):
-        yield None if group.scattered else Schedule(work.count * shortcut.price, shortcut=shortcut)
-        if hardware.defers:
-            return
+    shortcut = None if group.scattered else hardware.shortcut(work, group.bits, group.lanes)
+    if shortcut:
+        yield Schedule(hardware.costs.move(shortcut.price, work.count), shortcut=shortcut)
+    if not group.scattered:
+        yield from _in_turn(hardware, work, group, goal)
+    if hardware.defers and work.kind:
+        return
     partial_bits = group.bits & -group.whole
-    two_way = group.bits & ~partial_bits
-    yield build(0, (partial_bits, 0))
-    if hardware.is_portable:
-        return
-    if two_way & 32:  # Some chips cross rows more cheaply, or only, in one direction.
-        yield build(0, (32, 0))
-        yield build(0, (two_way & 48, two_way & 48))
-    bits = [] if group.scattered else bits_of(two_way)
+    one_way = group.bits if work.is_ordered else partial_bits
+    two_way = group.bits & ~one_way
+    yield build(holders=(one_way, 0))
+    yield build(holders=(one_way, 0), radix=4)
+    # Some chips move data more cheaply, or only, in one direction.
+    if not partial_bits and work.is_ordered:
+        yield build(holders=(one_way, one_way))
+    if two_way & 32:
+        yield build(holders=(32, 0))
+        yield build(holders=(two_way & 48, two_way & 48))
+    bits = [] if group.scattered or work.body else bits_of(two_way)
     for depth in range(1, min(len(bits), log2(next_power_of_two(work.count))) + 1):
-        yield build(sum(bits[:depth]), (partial_bits, 0))
-        yield build(sum(bits[-depth:]), (partial_bits, 0))
+        for scatter in {sum(bits[:depth]), sum(bits[-depth:])}:
+            yield build(scatter, (one_way, 0))
+            yield build(scatter, (one_way, 0), radix=4)
+    if work.kind and not work.tie_break and not hardware.is_portable:
+        yield from _encoded(hardware, work, group, goal)
+
+
+def _encoded(hardware: Hardware, work: Work, group: Group, goal: Goal) -> Iterator[Schedule]:
+    """Scalars may change their form for this schedule alone: a float to an integer key."""
+    (type,) = work.types
+    for form in () if is_vector(type) else encodings(work.kind, type):
+        if form.type != type:
+            inner = replace(work, kind=form.kind, types=(form.type,))
+            coding = encoding_cycles(hardware, form, work.count)
+            for part in schedules(hardware, inner, group, goal):
+                yield Schedule(
+                    part.cycles + coding, (), part.scattered, part.holders, (), None, (part,), form
+                )
+
+
+def _in_turn(hardware: Hardware, work: Work, group: Group, goal: Goal) -> Iterator[Schedule]:
+    kind, types, tie_break = work.kind, work.types, work.tie_break
+    if kind and kind.name in EXTREMES and types == (i64,) and not hardware.defers:
+        types, tie_break = (i32, i32), kind.unsigned
+    if tie_break is None or hardware.is_portable > hardware.defers:
+        return
+    ties = hardware.costs.alu(2 * work.count, 2)
+    for first in schedules(hardware, Work(kind, types[:1], work.count), group, Goal.EVERY_VALUE):
+        for then in schedules(hardware, Work(tie_break, types[1:], work.count), group, goal):
+            if goal is Goal.EVERY_VALUE or not then.scattered:
+                cycles = first.cycles + ties + then.cycles
+                yield Schedule(cycles, holders=then.holders, parts=(first, then))
 
 
 def _build(
-    hardware: Hardware, work: Work, group: Group, goal: Goal, scatter: int, holders: tuple[int, int]
+    hardware: Hardware,
+    work: Work,
+    group: Group,
+    goal: Goal,
+    scatter: int = 0,
+    holders: tuple[int, int] = (0, 0),
+    radix: int = 2,
 ) -> Schedule | None:
-    find = partial(_find_move, hardware, group.bits)
+    one_way, side = holders
+    steps = _steps(hardware, group, scatter, holders, radix, hardware.fuses_move(work))
+    if steps is None or (radix > 2 and all(len(step.moves) == 1 for step in steps)):
+        return None
+    # A commutative body need not round `a + b` as it does `b + a`, so one lane must speak for all.
+    one_way = group.bits if work.body else one_way
+    scattered = scatter | group.scattered
+    fixed = {Goal.OWN_VALUES: one_way, Goal.HOLDERS_ONLY: 0}.get(goal, one_way | scattered)
+    if goal is Goal.FIRST_LANE and not (side or scattered):
+        fixed = 0
+    free = group.bits & ~one_way & ~scatter | group.replicated
+    numbers = range(min(work.count, 1 << (fixed & scattered).bit_count()) if fixed else 0)
+    routes = (Route(group.lanes, n * lowest_bit(scattered) | side, fixed, free) for n in numbers)
+    found = [find_move(hardware, group.bits, route) for route in routes]
+    gather = tuple(move for move in found if move and not move.swaps)
+    if len(gather) < len(found):
+        return None
+    cycles = _price(hardware, work, group, steps, scattered, gather)
+    return Schedule(cycles, steps, scattered, (0, 0) if fixed else (one_way, side), gather)
+
+
+@cache
+def _steps(
+    hardware: Hardware,
+    group: Group,
+    scatter: int,
+    holders: tuple[int, int],
+    radix: int,
+    fuses: bool,
+) -> tuple[Step, ...] | None:
+    find = partial(find_move, hardware, group.bits)
     one_way, side = holders
     steps: list[Step] = []
+
+    def widest(bit: int, rest: int, free: int, readers: tuple[int, int]) -> tuple[Move, ...]:
+        """The moves of a step on `bit`, and at radix 4 on the next of `rest` as well."""
+        if (move := find(Route(group.lanes, bit, free=free, readers=readers))) is None:
+            return ()
+        # Only moves that wait for the port gain from being in flight together.
+        if radix == 4 and rest & 2 * bit and 2 * bit < group.whole and move.price.passes:
+            mask = readers[0] and readers[0] | 2 * bit
+            routes = (Route(group.lanes, n * bit, 0, free, (mask, readers[1])) for n in (2, 3))
+            second, third = map(find, routes)
+            if second and third and not (second.swaps or third.swaps):
+                return move, second, third
+        return (move,)
 
     pending = group.bits & ~one_way
     for bit in reversed(bits_of(scatter)):
@@ -112,64 +228,63 @@ def _build(
         # Any pairing will do that stays among the lanes that have yet to meet.
         if not (move := find(Route(group.lanes, bit, free=pending, permutes=True))):
             return None
-        steps.append(Step(bit, move, scatters=True))
+        steps.append(Step(bit, (move,), scatters=True))
 
-    settled = 0
+    def speed(step: Step) -> tuple[float, float]:
+        price = step.moves[0].price
+        return price.latency, 0 if fuses and price.fuses else price.instructions
+
+    settled = group.replicated
     while pending:
-        moves = {bit: find(Route(group.lanes, bit, free=settled)) for bit in bits_of(pending)}
-        offers = [Step(bit, move) for bit, move in moves.items() if move]
-        if not offers:
+        offers = (Step(bit, widest(bit, pending, settled, (0, 0))) for bit in bits_of(pending))
+        if (step := min((s for s in offers if s.moves), key=speed, default=None)) is None:
             return None
-        steps.append(min(offers, key=lambda step: _move_cost(hardware, step.move, work, 1)))
-        settled |= steps[-1].bit
+        steps.append(step)
+        settled |= step.bit * len(step.moves)
         pending &= ~settled
 
-    for bit in bits_of(one_way):
+    pending = one_way
+    while pending:
+        bit = lowest_bit(pending)
         done = one_way & 2 * bit - 1
-        if not (move := find(Route(group.lanes, bit, free=settled, readers=(done, side & done)))):
+        if not (moves := widest(bit, 0 if side else pending, settled, (done, side & done))):
             return None
-        steps.append(Step(bit, move, guarded=bit >= group.whole))
-
-    scattered = scatter | group.scattered
-    fixed = {Goal.EVERY_VALUE: one_way | scattered, Goal.OWN_VALUES: one_way}.get(goal, 0)
-    numbers = range(min(work.count, 1 << (fixed & scattered).bit_count()) if fixed else 0)
-    sources = (number * lowest_bit(scattered) | side for number in numbers)
-    found = [find(Route(group.lanes, source, fixed, settled)) for source in sources]
-    gather = tuple(move for move in found if move and not move.swaps)
-    if len(gather) < len(found):
-        return None
-    schedule = Schedule(0, tuple(steps), scattered, (0, 0) if fixed else holders, gather)
-    return replace(schedule, cost=_cost(hardware, work, group, schedule))
+        done |= bit * len(moves)
+        steps.append(Step(bit, moves, guarded=bit >= group.whole, readers=(done, side & done)))
+        pending &= ~done
+    return tuple(steps)
 
 
 @cache
-def _find_move(hardware: Hardware, bits: int, route: Route) -> Move | None:
+def find_move(hardware: Hardware, bits: int, route: Route) -> Move | None:
     return next(filter(route.is_served_by, hardware.moves(route, bits)), None)
 
 
-def _cost(hardware: Hardware, work: Work, group: Group, schedule: Schedule) -> float:
-    cost = 0.0
-    held = set(first_indices(work.count, group.scattered))
-    for step in schedule.steps:
-        before = len(held)
+def _price(
+    hardware: Hardware,
+    work: Work,
+    group: Group,
+    steps: tuple[Step, ...],
+    scattered: int,
+    gather: tuple[Move, ...],
+) -> Cycles:
+    costs, words, fused, cycles = hardware.costs, work.words, hardware.fuses_move(work), Cycles()
+    held = set(range(0, work.count, 1 << group.scattered.bit_count()))
+    for step in steps:
+        before, moves = len(held), len(step.moves)
         if step.scatters:
-            held = {index & ~(step.bit // lowest_bit(schedule.scattered)) for index in held}
-        pairs = before - len(held)
-        if step.move.swaps:
-            cost += (len(held) - pairs) * work.words  # A value swapped with itself is copied.
+            held = {index & ~(step.bit // lowest_bit(scattered)) for index in held}
+        rows, pairs = len(held), before - len(held)
+        if step.moves[0].swaps:
+            cycles += costs.alu((rows - pairs) * words)  # A value swapped with itself is copied.
         elif pairs:
-            cost += 1.5 + 2 * pairs * work.words
-        cost += step.guarded * (1 + len(held) * work.words)
-        cost += _move_cost(hardware, step.move, work, len(held)) + len(held) * combine_cost(
-            hardware, work
-        )
-    if schedule.gather:
-        count = min(work.count, len(held) * len(schedule.gather))
-        cost += _move_cost(hardware, schedule.gather[0], replace(work, kind=None), count)
-    return cost
-
-
-def _move_cost(hardware: Hardware, move: Move, work: Work, count: int) -> float:
-    price, words = move.price, count * work.words
-    per_word = 0 if price.fuses and hardware.fuses_move(work) else price.per_word
-    return per_word * words + price.per_step
+            cycles += costs.addressing(1.5) + costs.alu(2 * pairs * words, 1)
+        if step.guarded:
+            cycles += costs.addressing(1) + costs.alu(rows * words, 1)
+        moving = costs.move(step.moves[0].price, moves * rows * words, fused)
+        combining = combine_cycles(hardware, work, moves * rows, 1 + (moves > 1))
+        cycles += costs.overlapped(moving, combining)
+    if gather:
+        count = min(work.count, len(held) * len(gather))
+        cycles += costs.overlapped(costs.move(gather[0].price, count * words), Cycles())
+    return cycles

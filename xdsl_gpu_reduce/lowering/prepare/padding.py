@@ -1,12 +1,15 @@
-"""Makes a reduction that all threads run out of one that only the active ones would have."""
+"""Makes a reduction that all threads run out of one that only the active ones would have.
 
-from xdsl.ir import Attribute, Block, Region, SSAValue
+Inactive threads bring the identity. A body has none, so we give it one: its values gain a flag
+that says "present", and the new body passes over absent ones.
+"""
 
-from xdsl_gpu_reduce.dialects import gpu
-from xdsl_gpu_reduce.ir.types import element_bits, integer
-from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
-from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
-from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl.dialects.builtin import UnitAttr, i1
+from xdsl.ir import Block, Region, SSAValue
+
+from xdsl_gpu_reduce.dialects import collective, gpu
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item, Values
 
 
 def pad(emit: Emitter, op: gpu.ReduceOp, active: SSAValue) -> Values:
@@ -14,52 +17,35 @@ def pad(emit: Emitter, op: gpu.ReduceOp, active: SSAValue) -> Values:
 
     Their operands may be poison. Returns the values that took the place of its results.
     """
-    combine, value = Combiner.of(op), op.operands[0]
+    combine = Combiner.of(op)
+
+    def padded(values: Values) -> Item:
+        if not values or combine.kind:
+            return tuple(values) and combine.padded(emit, Maybe(tuple(values), active)).item
+        zeros = tuple(emit.constant(0, value.type) for value in values)
+        return *emit.select_item(active, tuple(values), zeros), active
+
     with emit.before(op):
-        if kind := combine.kind:
-            identity = emit.constant(kind.identity(value.type), value.type)
-            padded = emit.select(active, value, identity)
-            result = emit.insert(
-                gpu.AllReduceOp(padded, gpu.ReductionKind(kind.spelling), uniform=True)
-            )[0]
+        inputs, starts = padded(op.inputs), padded(op.starts)
+        if combine.kind:
+            new = op.clone()
+            new.operands, new.uniform = (*inputs, *starts), UnitAttr()
+        elif isinstance(op, collective.ScanOp):
+            body = _skipping_absent(emit, combine, inputs)
+            new = collective.ScanOp("workgroup", inputs, body, exclusive=starts, uniform=True)
         else:
-            tagged = _tag(emit, value)
-            padded = emit.select(active, tagged, emit.constant(0, tagged.type))
-            body = _skipping_untagged(emit, combine, value.type, tagged.type)
-            total = emit.insert(gpu.AllReduceOp(padded, body, uniform=True))[0]
-            result = _untag(emit, total, value.type)
-    emit.replace(op, [result])
-    return [result]
+            body, commutative = _skipping_absent(emit, combine, inputs), op.is_commutative
+            new = collective.ReduceOp(
+                "workgroup", inputs, body, commutative=commutative, uniform=True
+            )
+        results = emit.insert(new)[: len(op.results)]
+    emit.replace(op, results)
+    return results
 
 
-# A body has no identity, so we give it one: values get one more bit, which says "present".
-
-
-def _tag(emit: Emitter, value: SSAValue) -> SSAValue:
-    bits = element_bits(value.type)
-    wide = Int(emit, value).cast("bitcast", integer(bits)).cast("extui", integer(bits + 1))
-    return (wide | 1 << bits).value
-
-
-def _untag(emit: Emitter, value: SSAValue, type: Attribute) -> SSAValue:
-    return Int(emit, value).cast("trunci", integer(element_bits(type))).cast("bitcast", type).value
-
-
-def _skipping_untagged(
-    outer: Emitter, combine: Combiner, type: Attribute, tagged: Attribute
-) -> Region:
-    block = Block(arg_types=[tagged, tagged])
-    emit, (left, right) = Emitter(block, outer.rewriter), block.args
-    has_left, has_right = (Int(emit, side).compare("slt", 0) for side in block.args)
-    has_both = emit.select(has_left, has_right, has_left)
-    either = emit.select(has_left, left, right)
-
-    def both() -> Values:
-        return [_tag(emit, combine(emit, _untag(emit, left, type), _untag(emit, right, type)))]
-
-    if combine.is_speculatable:
-        result = emit.select(has_both, both()[0], either)
-    else:
-        result = emit.branch(has_both, both, lambda: [either])[0]
-    emit.insert(gpu.YieldOp([result]))
+def _skipping_absent(outer: Emitter, combine: Combiner, like: Item) -> Region:
+    block = Block(arg_types=[value.type for value in like] * 2)
+    emit, sides = Emitter(block, outer.rewriter), (block.args[: len(like)], block.args[len(like) :])
+    item, present = combine.join(emit, *(Maybe(tuple(side[:-1]), side[-1]) for side in sides))
+    emit.insert(gpu.YieldOp([*item, present or emit.constant(1, i1)]))
     return Region(block)

@@ -1,0 +1,117 @@
+"""Which threads use a result.
+
+    %sum = gpu.all_reduce add %x uniform {} : (f32) -> f32
+    %mean = arith.divf %sum, %n : f32
+    %first = arith.cmpi eq, %thread, %c0 : index
+    scf.if %first { memref.store %mean, ... }
+
+Here only thread 0 does, so the other threads need not be told the sum.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+
+from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
+from xdsl.dialects.builtin import IndexType, IntegerAttr, i32, i64
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+
+from xdsl_gpu_reduce.analysis.shape import BlockShape
+from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.ir.ops import constant_int, is_speculatable
+from xdsl_gpu_reduce.ir.structure import block_of
+
+_CASTS = ("arith.index_cast", "arith.index_castui", "arith.extui", "arith.extsi", "arith.trunci")
+# A comparison with a constant, and its outcome, that show an id to be 0.
+_SHOW_ZERO = {("eq", 0, True), ("ne", 0, False)} | {
+    (sign + name, number, outcome)
+    for sign in "us"
+    for name, number, outcome in (
+        ("lt", 1, True),
+        ("le", 0, True),
+        ("gt", 0, False),
+        ("ge", 1, False),
+    )
+}
+_MAX_STEPS = 64
+"""Bounds the search through uses and conditions. Past it, all threads count."""
+
+
+class Audience(IntEnum):
+    FIRST_THREAD = 0
+    FIRST_LANES = 1
+    """Lane 0 of each subgroup."""
+    ALL = 2
+
+
+def audience_of(op: Operation, shape: BlockShape, lanes: int | None) -> Audience:
+    """`lanes` is the subgroup size, if that is known."""
+    home, audience = block_of(op), Audience.FIRST_THREAD
+    pending, seen = list[SSAValue](op.results), set[Operation]()
+    while pending:
+        for user in (use.operation for use in pending.pop().uses):
+            if user.parent is home and is_speculatable(user) and not user.regions:
+                pending += () if user in seen else user.results
+                seen.add(user)
+            else:
+                audience = max(audience, _who_runs(_guards(user, home), shape, lanes))
+            if audience is Audience.ALL or len(seen) > _MAX_STEPS:
+                return Audience.ALL
+    return audience
+
+
+def _guards(op: Operation, home: Block) -> Iterator[tuple[SSAValue, bool]]:
+    """Conditions whose values are known where `op` runs."""
+    block = op.parent
+    while block is not None and block is not home and (owner := block.parent_op()) is not None:
+        if block.prev_block is not None and block.has_one_use():
+            branch = next(iter(block.uses)).operation
+            if branch.name in ("cf.cond_br", "llvm.cond_br"):
+                yield branch.operands[0], branch.successors[0] is block
+        if block.parent is home.parent:
+            return
+        if owner.name == "scf.if":
+            yield owner.operands[0], block.parent is owner.regions[0]
+        block = owner.parent
+
+
+def _who_runs(
+    guards: Iterable[tuple[SSAValue, bool]], shape: BlockShape, lanes: int | None
+) -> Audience:
+    zeros = {axis for axis, size in zip("xyz", shape.dims, strict=True) if size == 1}
+    pending = list(guards)
+    for value, outcome in pending:
+        if not isinstance(value, OpResult) or len(pending) > _MAX_STEPS:
+            continue
+        test = value.op
+        if test.name == ("arith.andi" if outcome else "arith.ori"):
+            pending += ((operand, outcome) for operand in test.operands)
+        elif test.name == "arith.cmpi" and isinstance(
+            code := test.properties["predicate"], IntegerAttr
+        ):
+            predicate = CMPI_COMPARISON_OPERATIONS[code.value.data]
+            if (predicate, constant_int(test.operands[1]), outcome) in _SHOW_ZERO:
+                zeros.add(_which_id(test.operands[0], lanes))
+    if zeros >= set("xyz"):
+        return Audience.FIRST_THREAD
+    starts_row = bool(zeros & {"x", "x % lanes"}) and bool(lanes) and shape.rows_fill(lanes or 1)
+    return Audience.FIRST_LANES if starts_row or "lane" in zeros else Audience.ALL
+
+
+def _which_id(value: SSAValue, lanes: int | None, may_wrap: bool = True) -> str:
+    """The id that `value` is, or an empty string."""
+    while isinstance(value, OpResult) and value.op.name in _CASTS:
+        if value.type not in (i32, i64, IndexType()):
+            return ""
+        value = value.op.operands[0]
+    if isinstance(value, BlockArgument):
+        launch = value.block.parent_op()
+        ids = launch.thread_ids if isinstance(launch, gpu.LaunchOp) else ()
+        return "xyz"[ids.index(value)] if value in ids else ""
+    op = value.owner
+    if isinstance(op, gpu.ThreadIdOp):
+        return str(op.dimension.data)
+    if isinstance(op, Operation) and lanes and may_wrap and len(op.operands) == 2:
+        wraps = {"arith.remui": lanes, "arith.remsi": lanes, "arith.andi": lanes - 1}.get(op.name)
+        if wraps and constant_int(op.operands[1]) == wraps:
+            return "x % lanes" if _which_id(op.operands[0], lanes, False) == "x" else ""
+    return "lane" if isinstance(op, gpu.LaneIdOp) else ""

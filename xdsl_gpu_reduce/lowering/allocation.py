@@ -1,0 +1,105 @@
+"""Plans each function's sites within the workgroup memory that is left, and sizes the buffers."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from xdsl.ir import Operation
+
+from xdsl_gpu_reduce.analysis.call_graph import CallGraph
+from xdsl_gpu_reduce.analysis.workgroup_memory import memory_use
+from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, may_repeat
+from xdsl_gpu_reduce.lowering.emit.buffers import KernelBuffer, ModuleBuffer, Reuse
+from xdsl_gpu_reduce.lowering.grouping import grouped
+from xdsl_gpu_reduce.lowering.program import Program
+from xdsl_gpu_reduce.lowering.sites import Site, plan_site
+
+Buffer = KernelBuffer | ModuleBuffer
+_Rounds = Sequence[Sequence[gpu.ReduceOp]]
+
+
+def allocate(program: Program, rounds: _Rounds) -> list[tuple[list[Site], Callable[[], Buffer]]]:
+    """The sites that share a buffer, and what declares it. Refuses if they do not fit."""
+    use_of = cache(partial(memory_use, program.graph))
+    shared: dict[Operation, int] = {}  # For each function, what the module's buffer adds.
+
+    def plan(own: _Rounds, users: Sequence[Operation]) -> tuple[list[Site], int]:
+        """Also gives the bytes that are left in the fullest of `users`."""
+        chip = program.backend(own[0][0]).target.chip
+        fullest = max(users, key=lambda user: use_of(user).size + shared.get(user, 0))
+        taken = use_of(fullest).size + shared.get(fullest, 0)
+        left = chip.workgroup_kib * 1024 - taken
+        room = 0 if any(use_of(user).may_be_more for user in users) else left // 2
+        sites = [
+            plan_site(program.backend(ops[0]), program.threads(ops[0]).shape, ops, room)
+            for ops in own
+        ]
+        if (largest := max(sites, key=lambda site: site.size)).size > max(left, 0):
+            advice = "free some" if taken else "use a narrower type"
+            raise Refusal(
+                f"of {largest.ops[0].results[0].type} needs {largest.size:,} bytes of workgroup "
+                f"memory, but {chip.name} has {chip.workgroup_kib * 1024:,} and the kernel "
+                f"already takes {taken:,}; {advice}",
+                largest.ops[0],
+            )
+        return sites, left
+
+    by_function = grouped(rounds, lambda ops: function_of(ops[0]))
+    kernels = {
+        f: own for f, own in by_function.items() if isinstance(f, gpu.KernelOp) and is_kernel(f)
+    }
+    found: list[tuple[list[Site], Callable[[], Buffer]]] = []
+    for symbols, functions in grouped(
+        (f for f in by_function if f not in kernels), block_of
+    ).items():
+        users = _with_callers(program.graph, functions)
+        sites, _ = plan([ops for function in functions for ops in by_function[function]], users)
+        stored, size = [site for site in sites if site.size], max(site.size for site in sites)
+        is_safe = len(stored) == 1 and (
+            stored[0].can_follow_itself or _runs_once(program.graph, stored[0].ops[0])
+        )
+        reuse = Reuse.NOTHING if is_safe else Reuse.BARRIER
+        shared |= {user: shared.get(user, 0) + size for user in users}
+        found.append((sites, partial(ModuleBuffer, symbols, size, reuse, program.rewriter)))
+    for kernel, own in kernels.items():
+        sites, left = plan(own, [kernel])
+        size, reuse = max(site.size for site in sites), _reuse([s for s in sites if s.size])
+        reuse = reuse if reuse.halves * size <= left else Reuse.BARRIER
+        found.append(
+            (sites, partial(KernelBuffer, program.threads(own[0][0]).emit, kernel, size, reuse))
+        )
+    return found
+
+
+def _reuse(sites: Sequence[Site]) -> Reuse:
+    blocks = {block_of(site.ops[0]) for site in sites}
+    repeats = any(map(may_repeat, blocks))
+    if len(sites) <= 1 and (not repeats or sites[0].can_follow_itself):
+        return Reuse.NOTHING
+    # An odd number of exchanges in a loop would come back to the half that it just read.
+    is_fixed = len(blocks) == 1 and not (len(sites) % 2 and repeats)
+    return Reuse.ALTERNATION if is_fixed else Reuse.VARIABLE
+
+
+def _with_callers(graph: CallGraph, functions: Sequence[Operation]) -> list[Operation]:
+    """Those of `functions` and their callers, direct or not, that nothing else calls."""
+    found, pending = dict.fromkeys(functions), list(functions)
+    for function in pending:
+        for caller in map(function_of, graph.calls(function)):
+            if caller not in found:
+                found[caller] = None
+                pending.append(caller)
+    return [function for function in found if not graph.calls(function)] or pending
+
+
+def _runs_once(graph: CallGraph, op: Operation) -> bool:
+    """Whether no launch can run `op` twice."""
+    function = function_of(op)
+    if may_repeat(block_of(op)):
+        return False
+    if is_kernel(function):
+        return True
+    callers = [function_of(call) for call in graph.calls(function)]
+    is_direct = all(map(is_kernel, callers)) and len(set(callers)) == len(callers) > 0
+    return is_direct and all(_runs_once(graph, call) for call in graph.calls(function))

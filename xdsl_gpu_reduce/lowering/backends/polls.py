@@ -1,0 +1,72 @@
+"""Reductions and scans of flags, by one ballot."""
+
+from collections.abc import Callable
+from functools import partial
+
+from xdsl.dialects.builtin import i1, i32
+from xdsl.ir import SSAValue
+
+from xdsl_gpu_reduce.ir.types import element_bits
+from xdsl_gpu_reduce.lowering.emit.backend import Reduce
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.plan.routes import Price
+from xdsl_gpu_reduce.lowering.plan.work import Work
+
+# What each kind asks of i1s. As a signed number, true is -1.
+_QUESTIONS = {
+    **dict.fromkeys(("ori", "maxui", "minsi"), "any"),
+    **dict.fromkeys(("andi", "muli", "minui", "maxsi"), "all"),
+    **dict.fromkeys(("addi", "xori"), "count"),
+}
+
+
+def question_of(work: Work) -> str | None:
+    """`any`, `all` or `count`, if `work` is one of those about flags."""
+    if work.kind is None or work.tie_break or not (work.are_flags or work.types == (i1,)):
+        return None
+    return _QUESTIONS[work.kind.name]
+
+
+def is_set(flag: Int) -> SSAValue:
+    return flag.value if flag.value.type == i1 else flag.compare("ne", 0)
+
+
+def resized(count: Int, like: SSAValue) -> SSAValue:
+    is_wider = element_bits(like.type) > element_bits(count.value.type)
+    return count.cast("extui" if is_wider else "trunci", like.type).value
+
+
+def population(mask: Int) -> Int:
+    bits = mask.emit.pure("math.ctpop", [mask.value], mask.value.type)
+    return Int(mask.emit, bits).cast("trunci", i32)
+
+
+def poll(
+    work: Work,
+    bits: int,
+    lanes: int,
+    price: Price,
+    ballot: Callable[[Threads, SSAValue], Int],
+    count_below: Callable[[Threads, Int], Int],
+) -> Reduce | None:
+    """`count_below` counts the bits of a mask that belong to lower lanes."""
+    question = question_of(work)
+    if question is None or (work.is_scan and question != "count"):
+        return None
+
+    def apply(threads: Threads, value: SSAValue) -> SSAValue:
+        emit = threads.emit
+        flag = Int(emit, is_set(Int(emit, value)))
+        votes = ballot(threads, (flag ^ 1 if question == "all" else flag).value)
+        if bits != lanes - 1:
+            type, pattern = votes.value.type, sum(1 << n for n in range(lanes) if not n & ~bits)
+            votes &= Int.of(emit, pattern, type) << (threads.lane & ~bits).cast("extui", type)
+        if question != "count":
+            return votes.compare("ne" if question == "any" else "eq", 0)
+        return resized(
+            (partial(count_below, threads) if work.is_scan else population)(votes), value
+        )
+
+    extra = 2 * (bits != lanes - 1) + (question == "count")
+    return Reduce(Price(price.latency + 5 * extra, price.instructions + extra), apply)

@@ -1,0 +1,144 @@
+"""Lowers a workgroup's reductions and scans by an exchange. See `plan/exchange.py`.
+
+    %r = gpu.all_reduce add %x uniform {} : (f32) -> f32
+
+becomes, for 256 threads in subgroups of 32 and with one barrier,
+
+    %partial = <butterfly over 32 lanes> %x
+    store %partial, %buffer[thread / 32]      all lanes of a subgroup store the same bits
+    gpu.barrier
+    %r = <sum of> load %buffer[0..8]          each subgroup for itself
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from xdsl_gpu_reduce.bits import log2, lowest_bit
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.buffers import Slot
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Outcome, Results
+from xdsl_gpu_reduce.lowering.emit.butterfly import run_schedule, scan_lanes
+from xdsl_gpu_reduce.lowering.emit.combiner import Maybe
+from xdsl_gpu_reduce.lowering.emit.emitter import Item, Values
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.emit.workgroup.finisher import finish, receive
+from xdsl_gpu_reduce.lowering.emit.workgroup.partials import Arrays, fold_counted, position
+from xdsl_gpu_reduce.lowering.plan.exchange import Exchange
+from xdsl_gpu_reduce.lowering.plan.readback import Finish
+from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
+from xdsl_gpu_reduce.lowering.plan.work import Wants
+
+
+def lower_by_exchange(
+    backend: Backend, threads: Threads, bundles: Sequence[Bundle[Exchange]], at: Slot
+) -> Results:
+    """Independent bundles lie side by side from `at` on, and share their barriers."""
+    emit, how = threads.emit, bundles[0].plan.finish
+    published: list[tuple[Bundle[Exchange], Arrays, Outcome]] = []
+    for each in bundles:
+        arrays = Arrays(at, each.plan, each.plan.partial_slots)
+        published.append((each, arrays, _publish(backend, threads, each, arrays)))
+        at = at.plus(each.plan.size, 1)
+    backend.barrier(emit)
+    if how is Finish.EVERY_SUBGROUP:
+        outcomes = [_read_back(backend, threads, *entry) for entry in published]
+    else:
+        # Different subgroups can finish different bundles at the same time.
+        spreads, lanes = how is Finish.BROADCAST and not backend.is_portable, backend.target.lanes
+        subgroups = (threads.shape.size or lanes) // lanes if spreads else 1
+        outcomes = [
+            Outcome(finish(backend, threads, each, arrays, number % subgroups * lanes))
+            for number, (each, arrays, _) in enumerate(published)
+        ]
+    if how is Finish.BROADCAST:
+        backend.barrier(emit)
+        outcomes = [_with_own(threads, *entry) for entry in published]
+    results: Results = {}
+    for each, outcome in zip(bundles, outcomes, strict=True):
+        results |= each.results(emit, each.chosen(emit, outcome))
+    return results
+
+
+def _publish(backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Outcome:
+    """Gives the prefixes within a group, which for a group of one are the items themselves."""
+    emit, plan, items = threads.emit, each.plan, each.inputs(threads.emit)
+    size, layout, schedule = plan.group_size, plan.readback.layout, plan.publish
+    group, side_by_side = threads.group_id(size), layout.values_per_load
+
+    def store(held: Iterable[Item], at: Int) -> Values:
+        for row, item in enumerate(held):
+            arrays.store(row, at, item)
+        return ()
+
+    def reduce_and_store(lanes: Threads, schedule: Schedule) -> Values:
+        shares = {index: [item] for index, item in enumerate(items)}
+        held = run_schedule(
+            backend, lanes, schedule, each.combine, shares, len(items),
+            lambda distance: (threads.count - threads.id).compare("sgt", distance),
+        )  # fmt: skip
+        if size == side_by_side and layout.per_load == 1 and not layout.line:
+            at = threads.id
+        else:
+            number = (threads.id & schedule.scattered) >> log2(lowest_bit(schedule.scattered))
+            at = position(layout, group, number)
+        write, (mask, side) = partial(store, held.values(), at), schedule.holders
+        return emit.branch((threads.id & mask).compare("eq", side), write) if mask else write()
+
+    def store_tail() -> Values:
+        for index, item in enumerate(items):
+            row, value = divmod(index, side_by_side)
+            arrays.store(row, position(layout, group + (threads.id & size - 1), value), item)
+        return ()
+
+    if schedule and plan.has_tail:
+        is_whole = (threads.id | size - 1).compare("ult", threads.count)
+        emit.branch(
+            is_whole, partial(reduce_and_store, threads.with_active(-1), schedule), store_tail
+        )
+    elif schedule:
+        reduce_and_store(threads, schedule)
+    if not plan.scan or plan.finish is not Finish.EVERY_SUBGROUP:
+        return Outcome(inclusive=items)
+    prefixes = scan_lanes(threads, plan.scan, each.combine, each.work, items)
+    if not schedule:
+        last = threads.id | size - 1
+        if threads.shape.multiple % size and Wants.TOTAL in each.work.wants:
+            last = last.apply("minui", threads.count - 1)
+        emit.branch(threads.id.compare("eq", last), partial(store, prefixes.inclusive, group))
+    return prefixes
+
+
+def _read_back(
+    backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays, own: Outcome
+) -> Outcome:
+    emit, plan, wants, size = threads.emit, each.plan, each.work.wants, each.plan.group_size
+    fold, total = partial(fold_counted, backend, threads, each, arrays), []
+    if Wants.TOTAL in wants:
+        whole = threads.count >> log2(size)
+        groups = -(-threads.shape.size // size) if threads.shape.size else whole
+        if isinstance(groups, int) and plan.scan:
+            groups = Int.of(emit, groups)  # Its readback is planned for a count in a register.
+        total = fold(groups, lambda: whole + (threads.count & size - 1 if plan.has_tail else 1))
+    if not plan.scan:
+        return Outcome(total)
+    group, join = threads.group_id(size), partial(each.combine.join, emit)
+    present = group.compare("ne", 0) if each.combine.body else None
+    below = [Maybe(item, present) for item in fold(group, lambda: group)]
+    inclusive = map(Maybe, own.inclusive if Wants.INCLUSIVE in wants else ())
+    return Outcome(
+        total,
+        [some.item for some in map(join, below, inclusive)],
+        [*map(join, below, own.exclusive)],
+    )
+
+
+def _with_own(threads: Threads, each: Bundle[Exchange], arrays: Arrays, own: Outcome) -> Outcome:
+    """Adds the inclusive prefixes, where a scan in place has left the exclusive ones."""
+    outcome = receive(threads, each, arrays)
+    if Wants.INCLUSIVE not in each.work.wants or not outcome.exclusive:
+        return outcome
+    pairs = zip(outcome.exclusive, own.inclusive, strict=True)
+    inclusive = [each.combine.join(threads.emit, a, Maybe(b)).item for a, b in pairs]
+    return replace(outcome, inclusive=inclusive)

@@ -1,0 +1,148 @@
+"""What the one subgroup does that finishes an exchange, and how the others get its results.
+
+%results = scf.if thread < 32 { load a share, fold, combine the lanes, store to results[lane] }
+gpu.barrier
+%r = load results[0]
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from xdsl.dialects import ub
+
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Outcome
+from xdsl_gpu_reduce.lowering.emit.butterfly import run_schedule, scan_lanes
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.emit.workgroup.partials import (
+    Arrays,
+    first_load,
+    fold_in_a_loop,
+    fold_partials,
+    position,
+)
+from xdsl_gpu_reduce.lowering.plan.exchange import Exchange
+from xdsl_gpu_reduce.lowering.plan.readback import Finish, widest_load
+from xdsl_gpu_reduce.lowering.plan.scan import LaneScan
+from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
+from xdsl_gpu_reduce.lowering.plan.work import Wants
+
+
+def finish(
+    backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays, first: int
+) -> list[Item]:
+    """In the lanes from thread `first` on. Gives the results, if only thread 0 needs them."""
+    emit, plan = threads.emit, each.plan
+    lanes, lane = plan.readback.layout.lanes, threads.id ^ first
+    inside, results = threads.with_active((1 << lanes) - 1), _results(plan, arrays)
+
+    def work() -> Sequence[Item]:
+        if plan.scan:
+            totals = _scan_in_place(inside, each, plan.scan, arrays, lane)
+        elif threads.shape.size:
+            partials = -(-threads.shape.size // plan.group_size)
+            totals = list(fold_partials(backend, inside, each, arrays, lane, partials).values())
+        else:
+            totals = _in_a_loop(backend, threads, each, arrays)
+        if plan.finish is Finish.FIRST_THREAD:
+            return totals
+        for row, item in enumerate(totals if plan.result_slots else ()):
+            results.store(row, lane, item)  # From all lanes, which saves a test.
+        return ()
+
+    def nothing() -> list[Item]:
+        count = each.work.count * (plan.finish is Finish.FIRST_THREAD)
+        return [
+            tuple(emit.insert(ub.PoisonOp(t))[0] for t in each.work.types) for _ in range(count)
+        ]
+
+    return emit.branch_items(lane.compare("ult", lanes), work, nothing)
+
+
+def receive(threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Outcome:
+    """In every thread, behind the second barrier."""
+    emit, plan, work, combine = threads.emit, each.plan, each.work, each.combine
+    back, zero = plan.readback, Int.of(emit, 0)
+    side_by_side = back.layout.values_per_load
+    wanted = side_by_side * back.leftover
+    run = min(wanted, widest_load(work))
+    holder = back.layout.lanes - 1 if plan.scan else back.schedule.holders[1]
+    total: list[Item] = []
+    for row in range(plan.rows if plan.result_slots else 0):
+        loads = range(holder // run, (holder + wanted) // run)
+        items = [item for n in loads for item in _results(plan, arrays).load(row, zero, run, n)]
+        values = range(min(side_by_side, work.count - len(total)))
+        total += (combine.fold(emit, items[value::side_by_side]) for value in values)
+    if not plan.scan:
+        return Outcome(total)
+    own = [arrays.load(row, position(back.layout, threads.id))[0] for row in range(work.count)]
+    if Wants.EXCLUSIVE not in work.wants:
+        return Outcome(total, own)
+    present = threads.id.compare("ne", 0) if combine.body else None
+    return Outcome(total, exclusive=[Maybe(item, present) for item in own])
+
+
+def _results(plan: Exchange, partials: Arrays) -> Arrays:
+    return Arrays(partials.end, plan, plan.result_slots)
+
+
+def _in_a_loop(
+    backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays
+) -> list[Item]:
+    plan, lanes = each.plan, each.plan.readback.layout.lanes
+    totals = fold_in_a_loop(each, arrays, threads.id, lanes, threads.count)
+    shares = {index: [item] for index, item in enumerate(totals)}
+
+    def run(active: Threads, schedule: Schedule) -> list[Item]:
+        held = run_schedule(
+            backend, active, schedule, each.combine, shares, len(shares),
+            lambda distance: (threads.count - threads.id).compare("sgt", distance),
+        )  # fmt: skip
+        return list(held.values())
+
+    whole = partial(run, threads.with_active(-1), plan.readback.schedule)
+    if plan.fallback is None:
+        return whole()
+    is_whole = threads.count.compare("uge", lanes)
+    return threads.emit.branch_items(is_whole, whole, partial(run, threads, plan.fallback))
+
+
+def _scan_in_place(
+    threads: Threads, each: Bundle[Exchange], scan: LaneScan, arrays: Arrays, lane: Int
+) -> Sequence[Item]:
+    """Leaves each thread's exclusive prefix if that is wanted, else its inclusive one."""
+    emit, combine, layout = threads.emit, each.combine, each.plan.readback.layout
+    run, start = layout.per_load, first_load(layout, lane)
+    loads = range(layout.per_lane // run)
+    trees = [
+        _sweep(emit, combine, [item for n in loads for item in arrays.load(row, start, run, n)])
+        for row in range(each.work.count)
+    ]
+    carries = replace(each.work, wants=Wants.EXCLUSIVE)
+    lanes = scan_lanes(threads, scan, combine, carries, [total for total, _ in trees])
+    for row, (_, sweep_down) in enumerate(trees):
+        prefixes = [some.item for some in sweep_down(lanes.exclusive[row])]
+        if Wants.EXCLUSIVE not in each.work.wants:
+            prefixes = [*prefixes[1:], lanes.inclusive[row]]
+        for n in loads:
+            arrays.store(row, start, *prefixes[n * run : (n + 1) * run], plus=n)
+    return lanes.inclusive
+
+
+def _sweep(
+    emit: Emitter, combine: Combiner, items: Sequence[Item]
+) -> tuple[Item, Callable[[Maybe], list[Maybe]]]:
+    """Blelloch's scan: the total, and the way from what precedes all to what precedes each."""
+    if len(items) == 1:
+        return items[0], lambda before: [before]
+    lower, lower_down = _sweep(emit, combine, items[: len(items) // 2])
+    upper, upper_down = _sweep(emit, combine, items[len(items) // 2 :])
+
+    def down(before: Maybe) -> list[Maybe]:
+        return lower_down(before) + upper_down(combine.join(emit, before, Maybe(lower)))
+
+    return combine(emit, lower, upper), down

@@ -1,0 +1,163 @@
+"""Stores partial results in workgroup memory, and folds them again. See `plan/readback.py`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import accumulate
+
+from xdsl.ir import SSAValue
+
+from xdsl_gpu_reduce.bits import log2
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.buffers import Slot
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle
+from xdsl_gpu_reduce.lowering.emit.butterfly import Held, run_schedule
+from xdsl_gpu_reduce.lowering.emit.combiner import Maybe
+from xdsl_gpu_reduce.lowering.emit.emitter import Item, Values
+from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.threads import Threads
+from xdsl_gpu_reduce.lowering.plan.exchange import Exchange, array_size
+from xdsl_gpu_reduce.lowering.plan.readback import Layout, widest_load
+
+
+class Arrays:
+    """For each row of items, an array of `slots` values for each value of an item."""
+
+    def __init__(self, start: Slot, plan: Exchange, slots: int) -> None:
+        self._start, self._work = start, plan.work
+        sizes = [array_size(slots, size) for size in plan.work.sizes]
+        self._offsets, self._row = [0, *accumulate(sizes)], sum(sizes)
+        self.end = start.plus(plan.rows, self._row)
+
+    def store(self, row: int, at: Int, *items: Item, plus: int = 0) -> None:
+        """From slot `(at + plus) * len(items)` on, which is also where `load` starts."""
+        for field, values in enumerate(zip(*items, strict=True)):
+            self._slot(row, field, at, plus, len(items)).store(*values)
+
+    def load(self, row: int, at: Int, count: int = 1, plus: int = 0) -> list[Item]:
+        types = enumerate(self._work.types)
+        columns = [self._slot(row, n, at, plus, count).load(type, count) for n, type in types]
+        return list(zip(*columns, strict=True))
+
+    def _slot(self, row: int, field: int, at: Int, plus: int, count: int) -> Slot:
+        step = count * self._work.sizes[field]
+        return self._start.plus(at, step).plus(
+            row * self._row + self._offsets[field] + plus * step, 1
+        )
+
+
+def position(layout: Layout, partial: Int, value: Int | int = 0) -> Int:
+    """The slot of a partial result, for one of the items that lie side by side."""
+    run, side_by_side = layout.per_load, layout.values_per_load
+    if side_by_side > 1:
+        return ((partial >> log2(run)) * side_by_side + value) * run + (partial & run - 1)
+    return partial + partial.apply("divui", layout.line) * run if layout.line else partial
+
+
+def first_load(layout: Layout, lane: Int) -> Int:
+    """Where a lane's share starts, counted in loads."""
+    if not layout.in_runs:
+        return lane
+    start = lane * (layout.per_lane // layout.per_load)
+    return start + lane.apply("divui", layout.line // layout.per_lane) if layout.line else start
+
+
+def fold_partials(
+    backend: Backend,
+    threads: Threads,
+    each: Bundle[Exchange],
+    arrays: Arrays,
+    lane: Int,
+    count: Int | int,
+) -> Held:
+    """Of the first `count`. `lane` numbers the lanes that work together."""
+    emit, layout, combine = threads.emit, each.plan.readback.layout, each.combine
+    run, side_by_side, start = layout.per_load, layout.values_per_load, first_load(layout, lane)
+    step = layout.per_lane if layout.in_runs else run  # From one reader's partials to the next's.
+    first = (lane >> log2(side_by_side)) * step
+    left = cache(lambda: (Int.of(emit, count) if isinstance(count, int) else count) - first)
+
+    def share(row: int) -> Sequence[Item]:
+        found: list[Maybe] = []
+        for load in range(-(-layout.per_lane // run)):
+            offset = load * run * (1 if layout.in_runs else layout.readers)
+            items = arrays.load(row, start, run, load * (1 if layout.in_runs else layout.lanes))
+            for place, item in enumerate(items[: layout.per_lane - load * run], offset):
+                if isinstance(count, int) and place + (layout.readers - 1) * step < count:
+                    found.append(Maybe(item))
+                elif not isinstance(count, int) or place < count:
+                    found.append(Maybe(item, left().compare("sgt", place)))
+        if combine.body:
+            return [combine.fold_some(emit, found)]
+        return [combine.padded(emit, some).item for some in found]
+
+    def has_partner(distance: int) -> SSAValue:
+        return left().compare("sgt", distance * step)
+
+    shares = {row * side_by_side: share(row) for row in range(each.plan.rows)}
+    schedule = each.plan.readback.schedule
+    return run_schedule(backend, threads, schedule, combine, shares, each.work.count, has_partner)
+
+
+def fold_counted(
+    backend: Backend,
+    threads: Threads,
+    each: Bundle[Exchange],
+    arrays: Arrays,
+    count: Int | int,
+    count_if_partial: Callable[[], Int],
+) -> list[Item]:
+    """In every thread. The count may be another where the block's last group is not whole."""
+    plan, shape, back = each.plan, threads.shape, each.plan.readback
+    lane = threads.id >> log2(back.spacing) & back.layout.lanes - 1
+
+    def together(lanes: Threads) -> list[Item]:
+        return list(fold_partials(backend, lanes, each, arrays, lane, count).values())
+
+    if shape.size or shape.multiple % plan.group_size == 0:
+        return together(threads)
+    # A last group that is not whole lacks the lanes to share the partials out.
+    return threads.emit.branch_items(
+        (threads.count & plan.group_size - 1).compare("eq", 0),
+        lambda: together(threads.with_active(-1)),
+        lambda: fold_in_a_loop(each, arrays, Int.of(threads.emit, 0), 1, count_if_partial()),
+    )
+
+
+def fold_in_a_loop(
+    each: Bundle[Exchange], arrays: Arrays, lane: Int, lanes: int, count: Int
+) -> list[Item]:
+    """One of `lanes` lanes folds its share of the first `count` partials, a load at a time."""
+    emit, work, combine, layout = lane.emit, each.work, each.combine, each.plan.readback.layout
+    side_by_side = layout.values_per_load
+    run = 1 if combine.body else layout.per_load if side_by_side > 1 else widest_load(work)
+
+    def load(index: int, at: Int) -> list[Item]:
+        row, value = divmod(index, side_by_side)
+        if side_by_side > 1:
+            return arrays.load(row, at * side_by_side, run, value)
+        return arrays.load(row, at, run)
+
+    def fold(index: int, at: Int, left: Int) -> Item:
+        items = enumerate(load(index, at))
+        return combine.fold_some(emit, [Maybe(item, left.compare("sgt", n)) for n, item in items])
+
+    def any_left(_at: SSAValue, left: SSAValue, *_: SSAValue) -> SSAValue:
+        return Int(emit, left).compare("ne", 0)
+
+    def advanced(at: Int, left: Int, totals: Iterable[Item]) -> Values:
+        # Stopping at zero also hides the iteration count, so LLVM does not unroll the loop.
+        rest = left.apply("maxsi", lanes * run) - lanes * run
+        return [(at + lanes).value, rest.value, *(value for item in totals for value in item)]
+
+    def items_of(values: Values) -> list[Item]:
+        width = len(work.types)
+        return [tuple(values[start : start + width]) for start in range(0, len(values), width)]
+
+    def take_next(at: SSAValue, left: SSAValue, *totals: SSAValue) -> Values:
+        place = Int(emit, at), Int(emit, left)
+        items = enumerate(items_of(totals))
+        return advanced(*place, [combine(emit, total, fold(n, *place)) for n, total in items])
+
+    left = count - lane * run
+    state = advanced(lane, left, [fold(index, lane, left) for index in range(work.count)])
+    return items_of(emit.loop(state, any_left, take_next)[2:])

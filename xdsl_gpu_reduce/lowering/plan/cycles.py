@@ -1,0 +1,72 @@
+"""The unit in which plans are priced, and what `tune` makes of a price."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+
+TUNES = ("latency", "throughput")
+TYPICAL_BLOCK = 256
+"""What a block of unknown size is priced as."""
+
+
+@dataclass(slots=True)
+class Cycles:
+    """The latency of some code, and how long it occupies each unit of a multiprocessor."""
+
+    latency: float = 0
+    issue: float = 0
+    logic: float = 0
+    """The narrower pipe that some chips have for selects, comparisons and bit operations."""
+    port: float = 0
+    """Workgroup memory, and the exchanges that go through its crossbar."""
+    barrier: float = 0
+
+    def __add__(self, later: "Cycles") -> "Cycles":
+        return Cycles(
+            self.latency + later.latency,
+            self.issue + later.issue,
+            self.logic + later.logic,
+            self.port + later.port,
+            self.barrier + later.barrier,
+        )
+
+    def taking(self, latency: float) -> "Cycles":
+        return Cycles(latency, self.issue, self.logic, self.port, self.barrier)
+
+    def run_by(self, subgroups: int) -> "Cycles":
+        """The same code in several subgroups at once, which queue for the busiest unit."""
+        n, queue = subgroups, subgroups * self.throughput
+        latency = (self.latency**3 + queue**3) ** (1 / 3)  # A maximum, with its corner rounded.
+        return Cycles(latency, n * self.issue, n * self.logic, n * self.port, n * self.barrier)
+
+    @property
+    def throughput(self) -> float:
+        return max(self.issue, self.logic, self.port, self.barrier)
+
+    def score(self, tune: str | None) -> float:
+        """Lower is better. The metric that is not tuned for only settles near ties."""
+        weight = {"latency": 0.97, "throughput": 0.03, None: 0.5}[tune]
+        score: float = max(self.latency, 1) ** weight * max(self.throughput, 1) ** (1 - weight)
+        return score if tune else score * score
+
+    def beats(self, other: "Cycles") -> bool:
+        """Whether it is at least as good in every respect."""
+        return (
+            self.latency <= other.latency
+            and self.issue <= other.issue
+            and self.port <= other.port
+            and self.logic <= other.logic
+        )
+
+
+def unbeaten(options: Iterable[T], price: Callable[[T], Cycles]) -> tuple[T, ...]:
+    """The Pareto front, in the order given. Of equals, the first stays."""
+    front: list[tuple[T, Cycles]] = []
+    for option in options:
+        cycles = price(option)
+        if not any(other.beats(cycles) for _, other in front):
+            front = [entry for entry in front if not cycles.beats(entry[1])]
+            front.append((option, cycles))
+    return tuple(option for option, _ in front)

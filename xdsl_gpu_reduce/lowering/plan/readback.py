@@ -1,0 +1,199 @@
+"""Plans how lanes get from the partial results in workgroup memory to their fold.
+
+Each of `readers` lanes loads a share of the partials and folds it, and then those lanes combine.
+Shares interleave, so that the lanes of one load touch each bank once. With 16 partials, 2 readers
+and 4 partials to a load:
+
+    lane 0 loads 0-3 and 8-11        lane 1 loads 4-7 and 12-15
+
+Where order matters, a share is one run of partials instead, and padding keeps the runs apart.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+
+from xdsl_gpu_reduce.bits import bits_of, lowest_bit, next_power_of_two
+from xdsl_gpu_reduce.lowering.plan.costs import BYTES_PER_PASS, WIDEST_LOAD, Hardware, fold_cycles
+from xdsl_gpu_reduce.lowering.plan.cycles import Cycles, unbeaten
+from xdsl_gpu_reduce.lowering.plan.schedule import Goal, Group, Schedule, schedules
+from xdsl_gpu_reduce.lowering.plan.work import Work
+
+_MAX_WORDS_PER_LANE = 64
+"""Bounds the registers and the code of a share, where there is a choice."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    readers: int
+    per_lane: int
+    per_load: int
+    values_per_load: int = 1
+    """After a reduce-scatter, so many items lie side by side, each with readers of its own."""
+    in_runs: bool = False
+    line: int = 0
+    """After each `line` partials, one load's worth of padding. 0 for none."""
+    spare: int = 0
+    """Slots at the end that are stored to and never loaded."""
+
+    @property
+    def lanes(self) -> int:
+        return self.readers * self.values_per_load
+
+    @property
+    def slots(self) -> int:
+        slots = self.lanes * self.per_lane
+        return slots + self.spare + (self.line and (slots - 1) // self.line * self.per_load)
+
+
+class Finish(Enum):
+    EVERY_SUBGROUP = auto()
+    """Each works the result out for itself, which needs no second barrier."""
+    BROADCAST = auto()
+    """One subgroup does, and hands it to the others behind a second barrier."""
+    FIRST_THREAD = auto()
+    """One subgroup does, and only the block's first thread needs it."""
+
+
+@dataclass(frozen=True)
+class Readback:
+    layout: Layout
+    schedule: Schedule
+    cycles: Cycles
+    """For the whole block."""
+    spacing: int = 1
+    """At 2, neighbouring lanes do the same, which halves the passes of a wide load."""
+    leftover: int = 1
+    """A broadcast may hand on so many partial results, for every thread to fold."""
+
+
+def widest_load(work: Work) -> int:
+    """How many partials one instruction can load."""
+    is_regular = all(size.bit_count() == 1 for size in work.sizes)
+    return max(WIDEST_LOAD // max(work.sizes), 1) if is_regular else 1
+
+
+def layout_in_runs(work: Work, readers: int, per_lane: int, pads: bool = True) -> Layout:
+    widest = widest_load(work)
+    per_load = min(lowest_bit(per_lane) if readers > 1 else next_power_of_two(per_lane), widest)
+    line = math.lcm(per_lane, max(BYTES_PER_PASS // max(work.sizes), 1))
+    conflicts = pads and per_lane // per_load % 2 == 0 and line < readers * per_lane
+    return Layout(readers, per_lane, per_load, in_runs=True, line=line if conflicts else 0)
+
+
+def load_cycles(
+    hardware: Hardware, work: Work, layout: Layout, rows: int, lanes: int, in_pairs: bool = False
+) -> Cycles:
+    """For `lanes` lanes to load their shares, less the wait."""
+    loads, cycles = rows * -(-layout.per_lane // layout.per_load), Cycles()
+    for size in work.sizes:
+        cycles += hardware.costs.access(loads, size * layout.per_load, lanes, in_pairs)
+    return cycles
+
+
+@cache
+def readbacks(
+    hardware: Hardware,
+    work: Work,
+    partials: int,
+    is_counted: bool,
+    side_by_side: int,
+    whole: int,
+    subgroups: int,
+    finish: Finish,
+) -> tuple[Readback, ...]:
+    """With `is_counted`, only some first of the `partials` count; which is known at run time.
+
+    At most `whole` lanes can work together.
+    """
+    layouts = list(_layouts(work, partials, is_counted, side_by_side, whole))
+    rows = -(-work.count // side_by_side)
+    most = max(_MAX_WORDS_PER_LANE // (rows * work.words), 1)
+    most = max(most, min((layout.per_lane for layout in layouts), default=0))
+    options = (
+        option
+        for layout in layouts
+        if layout.per_lane <= most
+        for option in _priced(
+            hardware, work, layout, partials, is_counted, whole, subgroups, finish
+        )
+    )
+    return unbeaten(options, lambda option: option.cycles)
+
+
+def _layouts(
+    work: Work, partials: int, is_counted: bool, side_by_side: int, whole: int
+) -> Iterator[Layout]:
+    for readers in bits_of(2 * (whole // side_by_side) - 1) if whole >= side_by_side else ():
+        per_lane = -(-partials // readers)
+        if work.is_ordered or (is_counted and work.body):
+            if (readers - 1) * per_lane < partials:
+                yield layout_in_runs(work, readers, per_lane, pads=not is_counted)
+        elif readers <= partials:
+            # Each reader's first load must have something for it.
+            fitting = next_power_of_two(per_lane) if readers == 1 else lowest_bit(per_lane)
+            widest = min(widest_load(work), fitting)
+            for per_load in {widest, 1 if side_by_side > 1 else widest}:
+                if (readers - 1) * per_load < partials:
+                    yield Layout(
+                        readers, -(-per_lane // per_load) * per_load, per_load, side_by_side
+                    )
+
+
+def _priced(
+    hardware: Hardware,
+    work: Work,
+    layout: Layout,
+    partials: int,
+    is_counted: bool,
+    whole: int,
+    subgroups: int,
+    finish: Finish,
+) -> Iterator[Readback]:
+    costs, side_by_side, lanes = hardware.costs, layout.values_per_load, hardware.target.lanes
+    rows, per_lane = -(-work.count // side_by_side), min(layout.per_lane, partials)
+    own = fold_cycles(hardware, work, per_lane, rows) + Cycles(costs.load)
+    own += costs.addressing(2 * (layout.lanes > 1) + 2 * bool(layout.line))
+    unsure = (
+        per_lane if is_counted else min(-partials % (layout.readers * per_lane), layout.per_load)
+    )
+    own += costs.addressing(unsure) + costs.alu(unsure * rows * work.words, bool(unsure))
+    is_wide = max(work.sizes) * layout.per_load > 4
+
+    def runs(group: Group, goal: Goal) -> Iterator[Schedule]:
+        found = schedules(hardware, work, group, goal)
+        return (s for s in found if goal is not Goal.HOLDERS_ONLY or s.scattered == group.scattered)
+
+    if finish is Finish.EVERY_SUBGROUP:
+        may_pair = is_wide and costs.pairs_share_a_pass and 1 < layout.lanes < whole
+        may_pair &= not (hardware.defers or (is_counted and work.body))
+        for spacing in (1, 2) if may_pair else (1,):
+            used = (layout.lanes - 1) * spacing
+            scattered = (side_by_side - 1) * spacing
+            filled = 1 if is_counted and work.body else lanes
+            group = Group(used & ~scattered, filled, lanes, scattered, whole - 1 & ~used)
+            loads = load_cycles(hardware, work, layout, rows, lanes, spacing == 2 or not used)
+            for schedule in runs(group, Goal.EVERY_VALUE):
+                cycles = (loads + own + schedule.cycles).run_by(subgroups)
+                yield Readback(layout, schedule, cycles, spacing)
+        return
+    own += load_cycles(hardware, work, layout, rows, layout.lanes)
+    own += costs.branch().run_by(subgroups).taking(costs.branch_latency)
+    if finish is Finish.FIRST_THREAD:
+        group = Group(layout.lanes - side_by_side, lanes, layout.lanes, side_by_side - 1)
+        for schedule in runs(group, Goal.FIRST_LANE):
+            yield Readback(layout, schedule, own + schedule.cycles)
+        return
+    for size in work.sizes:
+        own += costs.access(rows, size, layout.lanes)
+    for leftover in (1,) if work.is_ordered else bits_of(2 * min(layout.readers, 8) - 1):
+        wanted = min(side_by_side * leftover, widest_load(work))
+        handed = Layout(1, side_by_side * leftover, wanted)
+        everyone = load_cycles(hardware, work, handed, rows, lanes, in_pairs=True)
+        everyone += Cycles(costs.load) + fold_cycles(hardware, work, leftover, work.count)
+        base = own + everyone.run_by(subgroups)
+        bits = layout.lanes - side_by_side * leftover
+        for schedule in runs(Group(bits, lanes, layout.lanes, side_by_side - 1), Goal.HOLDERS_ONLY):
+            yield Readback(layout, schedule, base + schedule.cycles, leftover=leftover)

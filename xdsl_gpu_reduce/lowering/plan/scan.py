@@ -1,0 +1,112 @@
+"""Plans a scan over a group of lanes.
+
+In Sklansky's scheme, the step on bit `b` gives the lanes that have it set the prefix of the last
+lane that has not. On four lanes:
+
+    v0   v1      v2         v3
+    v0   v0+v1   v2         v2+v3          bit 1: lanes 1 and 3 read lanes 0 and 2
+    v0   v0+v1   v0+v1+v2   v0+v1+v2+v3    bit 2: lanes 2 and 3 read lane 1
+
+Those are ordinary routes, so every chip can do it. Where a chip can shift, its low bits take
+Kogge and Stone's scheme, in which each lane reads the one 1, 2, 4, ... below. Both read only lower
+lanes, so a partial subgroup needs nothing more.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from xdsl_gpu_reduce.bits import bits_of
+from xdsl_gpu_reduce.lowering.plan.costs import Hardware, combine_cycles
+from xdsl_gpu_reduce.lowering.plan.cycles import Cycles, unbeaten
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Route, Shortcut
+from xdsl_gpu_reduce.lowering.plan.schedule import find_move
+from xdsl_gpu_reduce.lowering.plan.work import Wants, Work
+
+
+@dataclass(frozen=True)
+class ScanStep:
+    """The lanes with `lane & mask >= least` put what `move` brings in front of their prefix."""
+
+    mask: int
+    least: int
+    move: Move
+    is_filled: bool = False
+    """The move can bring the identity to all other lanes, so the step needs no test."""
+    is_concurrent: bool = False
+    """It reads the same values as the step before it."""
+
+
+@dataclass(frozen=True)
+class LaneScan:
+    cycles: Cycles
+    steps: tuple[ScanStep, ...] = ()
+    shortcut: Shortcut | None = None
+    from_last: Move | None = None
+    """Brings the total to every lane, if that is wanted."""
+
+    @property
+    def takes_any_lanes(self) -> bool:
+        return bool(self.shortcut and not self.from_last)
+
+
+@cache
+def lane_scans(hardware: Hardware, work: Work, bits: int, lanes: int) -> tuple[LaneScan, ...]:
+    """Over the lanes that differ in `bits`. None if the chip cannot move values that far."""
+    costs, last, total = hardware.costs, None, Cycles()
+    if Wants.TOTAL in work.wants and bits:
+        if (last := find_move(hardware, bits, Route(lanes, bits, bits))) is None:
+            return ()
+        total = costs.move(last.price, work.count * work.words)
+    found = [
+        LaneScan(_price(hardware, work, steps) + total, steps, from_last=last)
+        for steps in _candidates(hardware, bits, lanes)
+    ]
+    if bits and (shortcut := hardware.shortcut(work, bits, lanes)):
+        found.append(LaneScan(costs.move(shortcut.price, work.count) + total, (), shortcut, last))
+    return unbeaten(found, lambda scan: scan.cycles)
+
+
+@cache
+def _candidates(hardware: Hardware, bits: int, lanes: int) -> list[tuple[ScanStep, ...]]:
+    def filling(mask: int, least: int, source: Callable[[int], int]) -> Iterator[ScanStep]:
+        readers = [lane for lane in range(lanes) if lane & mask >= least]
+        for move in hardware.filling_moves():
+            if all(move.source(lane) == source(lane) for lane in readers):
+                is_filled = sum(move.source(lane) >= 0 for lane in range(lanes)) == len(readers)
+                yield ScanStep(mask, least, move, is_filled)
+
+    def sklansky(mask: int, least: int) -> ScanStep | None:
+        """Reads the last lane of the part just before `least`, of those that `mask` numbers."""
+        unit = mask & -mask
+        below = bits & unit - 1
+        route = Route(lanes, least - unit | below, mask | below, readers=(mask, least))
+        if step := next(filling(mask, least, route.source), None):
+            return step
+        move = find_move(
+            hardware, bits, route if mask == unit else Route(lanes, route.flip, route.fixed)
+        )
+        return move and ScanStep(mask, least, move, is_concurrent=least < mask)
+
+    row = bits & 15
+    shifts = [next(filling(row, b, lambda lane, b=b: lane - b), None) for b in bits_of(row)]
+    pairs = [sklansky(bit, bit) for bit in bits_of(bits)]
+    fours: list[ScanStep | None] = []
+    for low, *high in (bits_of(bits)[n : n + 2] for n in range(0, bits.bit_count(), 2)):
+        fours += [sklansky(3 * low, n * low) for n in (3, 2, 1)] if high else [sklansky(low, low)]
+    options = (shifts + pairs[len(shifts) :], pairs, fours)
+    return [tuple(filter(None, steps)) for steps in options if all(steps)]
+
+
+def _price(hardware: Hardware, work: Work, steps: tuple[ScanStep, ...]) -> Cycles:
+    costs, words, cycles = hardware.costs, work.count * work.words, Cycles()
+    prefixes = 1 + (Wants.EXCLUSIVE in work.wants and not work.can_subtract)
+    for step in steps:
+        is_filled = step.is_filled and work.kind is not None
+        fused = is_filled and hardware.fuses_move(work)
+        combining = combine_cycles(hardware, work, prefixes * work.count)
+        if not is_filled:
+            combining += costs.addressing(1) + costs.alu(prefixes * words, 1)
+        both = costs.overlapped(costs.move(step.move.price, words, fused), combining)
+        cycles += both.taking(combining.latency) if step.is_concurrent else both
+    return cycles

@@ -1,0 +1,78 @@
+"""What is to be combined, described by its sizes alone."""
+
+from dataclasses import dataclass, replace
+from enum import Flag, auto
+from functools import cached_property
+
+from xdsl.ir import Attribute
+
+from xdsl_gpu_reduce.ir.types import element_bits, is_integer, is_vector, word_count
+from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
+
+
+class Wants(Flag):
+    TOTAL = auto()
+    INCLUSIVE = auto()
+    EXCLUSIVE = auto()
+
+
+@dataclass(frozen=True)
+class BodySize:
+    instructions: float
+    depth: float
+    """The instructions in its longest chain."""
+    commutative: bool
+
+
+@dataclass(frozen=True)
+class Work:
+    """Each thread has `count` items. An item is a value of each of `types`, combined as one."""
+
+    kind: ArithKind | None
+    """For the first value. None if `body` combines the items."""
+    types: tuple[Attribute, ...]
+    count: int = 1
+    tie_break: ArithKind | None = None
+    """For a second value, among the items whose first is the result: an argmax's index."""
+    body: BodySize | None = None
+    wants: Wants = Wants.TOTAL
+    are_flags: bool = False
+    """Each input is 0 or 1."""
+
+    @cached_property
+    def words(self) -> int:
+        return sum(map(word_count, self.types))
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(stored_size, self.types))
+
+    @cached_property
+    def of_partials(self) -> "Work":
+        """The reduction that is left once some inputs have been combined."""
+        return replace(self, wants=Wants.TOTAL, are_flags=False)
+
+    @property
+    def is_scan(self) -> bool:
+        return self.wants is not Wants.TOTAL
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.body is not None and not self.body.commutative
+
+    @property
+    def can_subtract(self) -> bool:
+        """Whether an inclusive prefix, less a thread's own input, is exactly the exclusive one."""
+        return self.kind is not None and self.kind.name in ("addi", "xori")
+
+
+def is_stored_as_is(type: Attribute) -> bool:
+    is_half = element_bits(type) == 16 and not is_integer(type)
+    return (
+        not is_vector(type) and type.name != "index" and (is_half or element_bits(type) in (32, 64))
+    )
+
+
+def stored_size(type: Attribute) -> int:
+    """In bytes. What is not stored as it is, is stored as words."""
+    return element_bits(type) // 8 if is_stored_as_is(type) else 4 * word_count(type)

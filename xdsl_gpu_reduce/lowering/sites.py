@@ -1,0 +1,92 @@
+"""Plans a site: the workgroup's independent reductions and scans that share their barriers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.ir import SSAValue
+
+from xdsl_gpu_reduce.analysis.audience import Audience, audience_of
+from xdsl_gpu_reduce.analysis.shape import BlockShape
+from xdsl_gpu_reduce.dialects import gpu
+from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, bundle, work_of
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
+from xdsl_gpu_reduce.lowering.plan.cycles import Cycles
+from xdsl_gpu_reduce.lowering.plan.exchange import Exchange, best_exchange, site_score
+from xdsl_gpu_reduce.lowering.plan.readback import Finish
+from xdsl_gpu_reduce.lowering.plan.subgroup import (
+    SubgroupPlan,
+    cluster_in,
+    plan_subgroup,
+    subgroup_count,
+)
+from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
+
+_MAX_BYTES_PER_THREAD = 16
+"""What a site may take for speed's sake. More would let fewer blocks share a multiprocessor."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Of the three ways to lower it, one is set."""
+
+    ops: Sequence[gpu.ReduceOp]
+    exchanges: Sequence[Bundle[Exchange]] = ()
+    in_subgroup: Sequence[Bundle[SubgroupPlan]] = ()
+    at_barrier: Callable[[Emitter, SSAValue], SSAValue] | None = None
+
+    @property
+    def size(self) -> int:
+        """Of its workgroup memory, in bytes."""
+        return sum(each.plan.size for each in self.exchanges)
+
+    @property
+    def can_follow_itself(self) -> bool:
+        """Behind a second barrier, a thread loads nothing that another stores before the first."""
+        return all(each.plan.finish is Finish.BROADCAST for each in self.exchanges)
+
+
+def plan_site(backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], room: int) -> Site:
+    """The best that fits in `room` bytes of workgroup memory, or else the smallest."""
+    if shape.size and shape.size <= backend.largest_group:
+        bundles = plan_in_subgroup(backend, shape, ops, backend.target.lanes - 1, False)
+        return Site(ops, in_subgroup=bundles)
+    if len(ops) == 1 and (reduce := backend.barrier_reduction(work_of(Combiner.of(ops[0]), ops))):
+        return Site(ops, at_barrier=reduce)
+    room = min(room, _MAX_BYTES_PER_THREAD * (shape.size or MAX_BLOCK_SIZE // 2))
+    subgroups = subgroup_count(backend, shape)
+
+    def planned(finish: Finish) -> tuple[int, float, Site] | None:
+        score = partial(site_score, backend, shape, barriers=1 + (finish is Finish.BROADCAST))
+        share = room
+        while True:
+            plan = partial(best_exchange, backend, shape, finish=finish, room=share)
+            if (bundles := bundle(ops, backend, subgroups, plan, score)) is None:
+                return None
+            if (site := Site(ops, bundles)).size <= room or share <= 0:
+                cycles = sum((each.cycles for each in bundles), Cycles())
+                return max(site.size, room), score(cycles), site
+            share //= 2
+
+    is_for_one = _audience(backend, shape, ops) is Audience.FIRST_THREAD
+    by_one = (is_for_one and planned(Finish.FIRST_THREAD)) or planned(Finish.BROADCAST)
+    options = filter(None, (planned(Finish.EVERY_SUBGROUP), by_one))
+    return min(options, key=lambda option: option[:2])[2]
+
+
+def plan_in_subgroup(
+    backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], bits: int, is_divergent: bool
+) -> list[Bundle[SubgroupPlan]]:
+    """For clusters of the lanes that differ in `bits`."""
+    group, audience = cluster_in(shape, backend.target.lanes, bits), _audience(backend, shape, ops)
+    plan = partial(plan_subgroup, backend, shape, group, is_divergent, audience=audience)
+    score = partial(Cycles.score, tune=backend.tune)
+    # A scan's total is in its last lane, so that has to exist.
+    shares = is_divergent or group.bits < group.whole
+    return bundle(ops, backend, subgroup_count(backend, shape), plan, score, shares) or []
+
+
+def _audience(backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp]) -> Audience:
+    return max(audience_of(op, shape, backend.target.subgroup_size) for op in ops)
