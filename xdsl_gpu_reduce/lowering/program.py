@@ -154,9 +154,8 @@ class Program:
             return (function_of(user) for user in users if op_is(user, Is.CALL))
 
         for function in filter(None, postorder(None, callers)):
-            if not is_kernel(function):
-                is_llvm = function.name == "llvm.func"
-                (function.properties if is_llvm else function.attributes)["convergent"] = UnitAttr()
+            if not is_kernel(function) and "convergent" not in function.properties:
+                function.attributes["convergent"] = UnitAttr()
 
     def _shape(self, function: Operation, target: Target) -> BlockShape:
         shape = self.graph.shape(function)

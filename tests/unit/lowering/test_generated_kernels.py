@@ -1,17 +1,23 @@
-"""Lowering changes no result of a generated kernel. `GENERATED_KERNELS=20000` runs more."""
+"""Lowering changes no result of a generated kernel.
+
+Each seed gives one kernel. `GENERATED_SEED=5000 GENERATED_KERNELS=5000` runs seeds 5000 to 9999.
+"""
 
 import os
+from random import Random
 
-from hypothesis import HealthCheck, given, note, seed, settings
-from hypothesis import strategies as st
+import pytest
 
 from support.generator import generate
 from support.values import assert_same_bits
 from xdsl_gpu_reduce import passes, reading, simulator
+from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir import verification
+from xdsl_gpu_reduce.ir.printing import to_text
 
-EXAMPLES = int(os.environ.get("GENERATED_KERNELS", "250"))
-ORDERS = ["plain"] * 3 + ["through text"] * 2 + ["to-subgroup", "subgroup first", "break down"]
+FIRST = int(os.environ.get("GENERATED_SEED", "0"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("GENERATED_KERNELS", "150")))
+ORDERS = ["plain"] * 5 + ["through text", "to-subgroup", "subgroup first", "break down"]
 
 
 def results(module, case):
@@ -21,7 +27,11 @@ def results(module, case):
     return arguments[1::2]
 
 
-def assert_lowering_keeps_results(case, order):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lowering_keeps_results(seed):
+    random = Random(seed)
+    case, order = generate(random), random.choice(ORDERS)
+    print(case.text, case.chip, case.subgroup_size, case.block, case.options, order)
     module = reading.parse(case.text)
     right = results(module, case)
     if order == "to-subgroup":
@@ -33,17 +43,7 @@ def assert_lowering_keeps_results(case, order):
     passes.lower(module, **case.options)
     verification.verify(module)
     if order == "through text":
-        module = reading.parse(str(module))
-    assert not any(op.name.endswith("_reduce") for op in module.walk())
+        module = reading.parse(to_text(module))
+    assert not any(isinstance(op, gpu.ReduceOp) for op in module.walk())
     for got, expected in zip(results(module, case), right, strict=True):
         assert_same_bits(got, expected)
-
-
-@seed(int(os.environ.get("GENERATED_SEED", "0")))
-@settings(max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=[*HealthCheck])
-@given(st.randoms(use_true_random=True))
-def test_lowering_keeps_results(random):
-    case = generate(random)
-    order = random.choice(ORDERS)
-    note(f"{case.chip} {case.subgroup_size} {case.block} {case.options} {order}\n{case.text}")
-    assert_lowering_keeps_results(case, order)

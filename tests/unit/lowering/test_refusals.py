@@ -121,7 +121,7 @@ REFUSALS = {
     ),
     "two targets": (ALL(), kernel(all_reduce(), targets=BOTH), "targets sm_90 and gfx942"),
     "unknown target": (
-        ALL(), kernel(all_reduce(), targets=SM_90.replace("90", "50")), "unknown chip 'sm_50'",
+        ALL(), kernel(all_reduce(), targets=SM_90.replace("90", "60")), "unknown chip 'sm_60'",
     ),
 }  # fmt: skip
 
