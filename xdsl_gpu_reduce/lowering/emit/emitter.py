@@ -244,6 +244,13 @@ class Emitter:
     def replace(self, op: Operation, results: Values) -> None:
         self.rewriter.replace(op, (), results)
 
+    def drop_unused(self, ops: Sequence[Operation]) -> None:
+        """Erases those of `ops` that are pure and have no use."""
+        for op in reversed(ops):
+            is_idle = op.parent and op_is(op, Is.PURE) and self._invariant.isdisjoint(op.results)
+            if is_idle and all(result.first_use is None for result in op.results):
+                self.rewriter.erase(op)
+
     def finish(self) -> None:
         """Drops the shared values that folding left unused."""
         for op in reversed(self._prologue):

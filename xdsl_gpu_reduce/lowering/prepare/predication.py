@@ -29,7 +29,7 @@ from xdsl_gpu_reduce.analysis.uniformity import UniformityAnalysis
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir.cfg import postorder
 from xdsl_gpu_reduce.ir.ops import Is, constant_int, is_speculatable, op_is
-from xdsl_gpu_reduce.ir.structure import is_kernel, owner_of
+from xdsl_gpu_reduce.ir.structure import is_kernel
 from xdsl_gpu_reduce.ir.types import element_bits
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
@@ -265,7 +265,8 @@ class Predicator:
 
 def _gives_no_poison(value: SSAValue) -> bool:
     if isinstance(value, BlockArgument):
-        owner = owner_of(value.block)
+        if (owner := value.block.parent_op()) is None:
+            return False  # Of a loop that is being built.
         is_counter = op_is(owner, Is.COUNTED_LOOP) and value.index == 0
         return is_counter or (is_kernel(owner) and value.block.prev_block is None)
     op = value.owner

@@ -115,8 +115,10 @@ def structure(emit: Emitter, region: Region, parts: Iterable[Part]) -> None:
         emit.rewriter.erase(op, safe_erase=False)
     for block in dead:
         region.erase_block(block, safe_erase=False)
-    for part in parts:
-        _Structurer(emit, nest, part).run()
+    with emit.recording() as emitted:
+        for part in parts:
+            _Structurer(emit, nest, part).run()
+    emit.drop_unused(emitted)
 
 
 class _Structurer:
