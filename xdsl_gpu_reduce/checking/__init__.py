@@ -34,17 +34,21 @@ def check(
     args: Given | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
+    ignore_zero_sign: bool = False,
 ) -> Report:
     """Says whether `lowered`, by default our own lowering, computes what `module` does.
 
     `blocks` lists the block sizes or shapes; the default is what the module shows, else a sample.
-    `args` fixes scalars and the shapes of dynamic memrefs, by name or position. Neither module is
-    changed. Raises `Refusal` for bad input and limits.
+    `args` fixes scalars and the shapes of dynamic memrefs, by name or position.
+    `ignore_zero_sign` accepts a sum that is padded with +0.0, and the flag `nsz`. Neither module
+    is changed. Raises `Refusal` for bad input and limits.
     """
     if lowered is None:
         lowered = lowered_copy(module, chip, subgroup_size, tune)
     harnesses = list(pair_kernels(module, lowered, kernel, chip, subgroup_size, args, limits))
     blocks = list(blocks)
+    for harness in harnesses:
+        harness.ignores_zero_sign = ignore_zero_sign
     sweeps = [Sweep(harness, blocks, grid) for harness in harnesses]
     done, total = count(1), sum(len(sweep.blocks) for sweep in sweeps)
     findings = (sweep.run(lambda: progress and progress(next(done), total)) for sweep in sweeps)

@@ -1,30 +1,36 @@
 """Makes up a kernel's arguments."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.hints import isa
 
+from xdsl_gpu_reduce.checking.hazards import ops_of
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.simulator import Launcher
-from xdsl_gpu_reduce.simulator.execution.decoder import refusing
+from xdsl_gpu_reduce.simulator.execution.decoder import lookup, refusing
 from xdsl_gpu_reduce.simulator.execution.kernels import size_operands
 from xdsl_gpu_reduce.simulator.execution.signatures import (
     Given,
     parameter_names,
     parameter_position,
     parameter_type,
-    static_number,
+    static_scalar,
     static_shape,
 )
 from xdsl_gpu_reduce.simulator.machine.faults import Limits, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine, Session
-from xdsl_gpu_reduce.simulator.memory.buffers import Buffer, MemRef, Space, to_words
+from xdsl_gpu_reduce.simulator.memory.buffers import Buffer, MemRef, Space, row_major, to_words
 from xdsl_gpu_reduce.simulator.memory.layout import Layout, is_buffer
-from xdsl_gpu_reduce.simulator.ops.printing import format_scalars
+from xdsl_gpu_reduce.simulator.values.attributes import constant_bits, flag, keyword
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element, element_of, length_of
+from xdsl_gpu_reduce.simulator.values.terms import Input, Term, Terms
 from xdsl_gpu_reduce.simulator.values.value import Value
 
 _MAX_MADE_UP_ITEMS = 1 << 23
@@ -39,6 +45,12 @@ class Memory:
     offset: int
     bits: Array
     """All scalars of the buffer, padding included. `Input.position` counts these."""
+    pattern: str | None
+    """The bits in words, if they follow a rule."""
+
+    @property
+    def element(self) -> Element:
+        return self.layout.element
 
     def locate(self, position: int) -> str:
         """As in `%in[2, 5]`."""
@@ -50,8 +62,25 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Scalar:
+    name: str
+    element: Element
+    bits: Array
+    is_input: bool
+    """It is tracked and varied as memory is, so that the verdict does not rest on its value."""
+    pattern: None = None
+
+    def __str__(self) -> str:
+        numbers = show_scalars(self.bits, self.element)
+        return (
+            f"{self.name} = {numbers[0] if len({*numbers}) == 1 else ', '.join(numbers).join('[]')}"
+        )
+
+
+@dataclass(frozen=True)
 class Arguments:
-    values: tuple[Memory | Value, ...]
+    values: tuple[Memory | Scalar, ...]
+    """The kernel's parameters, then the mutable globals that the source uses."""
     made_up: str
     """The sizes and scalars that a verdict depends on, in words."""
 
@@ -59,61 +88,119 @@ class Arguments:
     def memories(self) -> dict[int, Memory]:
         return {i: value for i, value in enumerate(self.values) if isinstance(value, Memory)}
 
+    @property
+    def scalar_inputs(self) -> dict[int, Scalar]:
+        return {i: v for i, v in enumerate(self.values) if isinstance(v, Scalar) and v.is_input}
+
     def element(self, argument: int) -> Element:
-        return self.memories[argument].layout.element
+        return self.values[argument].element
 
     def changed(self, changes: Mapping[int, tuple[Array, Array]]) -> "Arguments":
         """With new bits at some positions of some arguments."""
         values = list(self.values)
         for argument, (positions, bits) in changes.items():
-            memory = self.memories[argument]
-            values[argument] = memory = replace(memory, bits=memory.bits.copy())
-            memory.bits[positions] = bits
+            values[argument] = replace(
+                values[argument], bits=values[argument].bits.copy(), pattern=None
+            )
+            values[argument].bits[positions] = bits
         return replace(self, values=tuple(values))
 
     def bind(self, launcher: Launcher, session: Session) -> list[Datum]:
-        bound: list[Datum] = list(self.values)
-        for argument, memory in self.memories.items():
-            layout, host = memory.layout, Machine(session)
-            bound[argument] = layout.allocate(host, launcher.op, Space.GLOBAL, memory.shape)
-            buffer: Buffer = bound[argument].buffer
-            buffer.bytes[: buffer.size] = to_words(memory.bits, layout.element).view(np.uint8)
-            buffer.mark_initialised(layout.element, argument)
+        bound: list[Datum] = []
+        for argument, value in enumerate(self.values):
+            if isinstance(value, Scalar):
+                bound.append(Value(value.bits.reshape(1, 1, -1)))
+                if value.is_input and session.tracker:
+                    terms = scalar_terms(session.tracker.terms, argument, value)
+                    bound[-1].terms = np.reshape(terms, (1, 1, -1))
+                continue
+            bound.append(
+                value.layout.allocate(Machine(session), launcher.op, Space.GLOBAL, value.shape)
+            )
+            buffer: Buffer = bound[-1].buffer
+            buffer.bytes[: buffer.size] = to_words(value.bits, value.element).view(np.uint8)
+            buffer.mark_initialised(value.element, argument)
         return bound
+
+
+def scalar_terms(terms: Terms, argument: int, scalar: Scalar) -> list[Term]:
+    return [terms.intern(Input(argument, i), scalar.element.width) for i in range(len(scalar.bits))]
+
+
+def show_scalars(bits: Array, element: Element) -> list[str]:
+    """With enough digits to tell any two values apart."""
+    numbers = bits if element.width == 1 else element.decode(bits)
+    return [
+        f"nan({pattern:#x})"
+        if text == "nan" and pattern != element.nan
+        else text.removesuffix(".0")
+        for text, pattern in zip(map(str, numbers), bits.tolist(), strict=True)
+    ]
+
+
+def mutable_globals(launcher: Launcher) -> dict[str, tuple[Operation, Layout]]:
+    """Those in global memory that the kernel uses and that anyone may store to, by `@name`."""
+
+    def gets(ops: Iterable[Operation]) -> list[Operation]:
+        return [op for op in ops if op.name == "memref.get_global"]
+
+    found: dict[str, tuple[Operation, Layout]] = {}
+    for get in gets(ops_of(launcher)):
+        declaration, layout = lookup(get, "name"), Layout(get.results[0].type)
+        name = f"@{keyword(declaration, 'sym_name')}"
+        if name in found or flag(declaration, "constant") or layout.space is Space.WORKGROUP:
+            continue
+        everywhere = gets(get.get_toplevel_object().walk())
+        uses = (
+            u for op in everywhere if lookup(op, "name") is declaration for u in op.results[0].uses
+        )
+        is_private = keyword(declaration, "sym_visibility") == "private"
+        if not (is_private and all(op_is(use.operation, Is.LOAD) for use in uses)):
+            found[name] = declaration, layout
+    return found
 
 
 class ArgumentMaker:
     def __init__(self, launcher: Launcher, given: Given, limits: Limits) -> None:
         self._launcher, self._limits = launcher, limits
         self._parameters = launcher.parameters
+        self._globals = mutable_globals(launcher)
+        self.launched: Sequence[SSAValue] = self._parameters
+        """What the launch that is being checked passes for each parameter."""
+        self.fixed: set[int] = set()
+        """The scalars that are no inputs, though their values are made up."""
         self.names = parameter_names(self._parameters)
         self._given = {
             parameter_position(launcher.op, self._parameters, key): value
             for key, value in given.items()
         }
 
+    def _known(self, i: int) -> Any:
+        """A scalar's value, if the user or the module gives it."""
+        return self._given[i] if i in self._given else static_scalar(self.launched[i])
+
     @property
     def guesses_integers(self) -> bool:
-        return any(
-            value.type.name in ("index", "integer_type")
-            and i not in self._given
-            and static_number(value) is None
-            for i, value in enumerate(self._parameters)
-        )
+        """Whether a path or an address depends on an integer that is made up."""
+        types = (self._parameters[i].type for i in self.fixed if self._known(i) is None)
+        return any(type.name in ("index", "integer_type") for type in types)
 
-    def counts(self, threads: int) -> list[int]:
+    def counts(self, threads: int) -> Iterator[int]:
         """Values for integers that nothing fixes. They tend to be bounds, so one leaves a tail."""
-        fewer = threads - threads // 3 if self.guesses_integers else threads
-        return list(dict.fromkeys((threads, fewer)))
+        yield threads
+        if self.guesses_integers and threads >= 3:
+            yield threads - threads // 3
 
     def candidates(self, block: Shape, grid: Shape, blocks: int, count: int) -> Iterator[Arguments]:
         """Arguments to try until the kernel runs: ever larger, then fit to be indices."""
         n, least = math.prod(block) * blocks, 0
         seen: set[object] = set()
         for as_indices in (False, True):
-            for rows, columns in ((blocks, n), (n, n), (blocks, 4 * n), (blocks, 64 * n)):
+            for rows, columns in ((blocks, n), (n, n), (blocks, 4 * n), (blocks, 64 * n), (0, 0)):
                 with refusing(self._launcher.op):
                     shapes = self._shapes(rows, columns)
+                    if not rows and any(0 in shape for shape in shapes.values()):
+                        continue
                     items = max(map(math.prod, shapes.values()), default=0)
                     least = least or items
                     small = items <= max(least, _MAX_MADE_UP_ITEMS)
@@ -122,16 +209,17 @@ class ArgumentMaker:
                         yield self._make(shapes, block, grid, count, as_indices)
 
     def _shapes(self, rows: int, columns: int) -> dict[int, tuple[int, ...]]:
+        """With no `rows`, the shapes that the launch passes. They may leave most threads idle."""
         shapes: dict[int, tuple[int, ...]] = {}
         for i, value in enumerate(self._parameters):
-            if not is_buffer(value.type):
+            if not is_buffer(type := parameter_type(value)):
                 continue
-            known = static_shape(value)
+            known = static_shape(value if rows else self.launched[i])
             default = [*[rows] * (len(known) - 1), columns]
             shapes[i] = tuple(default[axis] if n is None else n for axis, n in enumerate(known))
             if i in self._given:
                 shapes[i] = tuple(np.atleast_1d(self._given[i]).tolist())
-                if not _fits(shapes[i], Layout(value.type).shape):
+                if not _fits(shapes[i], Layout(type).shape):
                     message = f"takes {value.type} as {self.names[i]}, not the shape {shapes[i]}"
                     raise Refusal(message, self._launcher.op)
         return shapes
@@ -149,31 +237,49 @@ class ArgumentMaker:
         if op.name == "gpu.launch":
             operands = (*size_operands(op, "grid"), *size_operands(op, "block"))
             sizes = dict(zip(operands, (*grid, *block), strict=True))
-        values: list[Memory | Value] = []
+        values: list[Memory | Scalar] = []
         made_up: list[str] = []
         for i, parameter in enumerate(self._parameters):
             if i in shapes:
-                values.append(self._memory(i, shapes[i], as_indices))
+                values.append(
+                    self._memory(
+                        self.names[i], Layout(parameter_type(parameter)), shapes[i], as_indices
+                    )
+                )
                 if None in static_shape(parameter):
                     made_up.append(f"{self.names[i]} of size {'x'.join(map(str, shapes[i]))}")
                 continue
             element = element_of(parameter.type)
             # Floats differ, so that one cannot stand in for another.
             default = i + 0.5 if element.floating else min(count, max(element.sign - 1, 1))
-            known = (self._given.get(i), sizes.get(parameter), static_number(parameter), default)
-            chosen = next(number for number in known if number is not None)
+            known = sizes.get(parameter) if self._known(i) is None else self._known(i)
+            chosen = default if known is None else known
             numbers = [chosen] * length_of(parameter.type) if np.ndim(chosen) == 0 else chosen
-            values.append(value := self._launcher.scalar(numbers, i))
-            made_up.append(f"{self.names[i]} = {format_scalars(value.bits, element)[0]}")
+            bits = self._launcher.scalar(numbers, i).bits.ravel()
+            is_input = known is None and i not in self.fixed
+            values.append(Scalar(self.names[i], element, bits, is_input))
+            made_up += [] if is_input else [str(values[-1])]
+        for name, (declaration, layout) in self._globals.items():
+            memory = self._memory(name, layout, cast(tuple[int, ...], layout.shape), as_indices)
+            if isa(
+                initial := declaration.get_attr_or_prop("initial_value"), DenseIntOrFPElementsAttr
+            ):
+                bits = np.resize(constant_bits(initial, layout.element), len(memory.bits))
+                memory = replace(memory, bits=bits, pattern=None)
+            values.append(memory)
         return Arguments(tuple(values), ", ".join(made_up))
 
-    def _memory(self, i: int, shape: tuple[int, ...], as_indices: bool) -> Memory:
-        layout = Layout(parameter_type(self._parameters[i]))
-        host = Machine(Session(self._limits))
+    def _memory(
+        self, name: str, layout: Layout, shape: tuple[int, ...], as_indices: bool
+    ) -> Memory:
+        host, element = Machine(Session(self._limits)), layout.element
         memref: MemRef = layout.allocate(host, self._launcher.op, Space.GLOBAL, shape)
-        bits = _counting(layout.element, memref.buffer.size // layout.element.size, as_indices)
+        bits, pattern = _counting(element, memref.buffer.size // element.size, as_indices)
         strides = cast(tuple[int, ...], memref.strides)
-        return Memory(self.names[i], layout, shape, strides, int(memref.offset), bits)
+        is_dense = strides == row_major(shape, layout.length * element.size) and not memref.offset
+        return Memory(
+            name, layout, shape, strides, int(memref.offset), bits, pattern if is_dense else None
+        )
 
 
 def _fits(shape: Sequence[object], declared: Sequence[int | None]) -> bool:
@@ -183,8 +289,11 @@ def _fits(shape: Sequence[object], declared: Sequence[int | None]) -> bool:
     )
 
 
-def _counting(element: Element, size: int, as_indices: bool) -> Array:
+def _counting(element: Element, size: int, as_indices: bool) -> tuple[Array, str | None]:
     """1, 2, 3, ... Floats start again after 8, so that their sums stay exact for longer."""
     if element.floating is not None:
-        return np.resize(element.encode(np.arange(1, 9)), size)
-    return np.zeros(size, element.dtype) if as_indices else element.wrap(np.arange(1, size + 1))
+        return np.resize(element.encode(np.arange(1, 9)), size), "[1, 2, ..., 8] repeated"
+    if as_indices:
+        return np.zeros(size, element.dtype), None
+    wraps = f" wrapped to {element.name}" * (size >= element.sign)
+    return element.wrap(np.arange(1, size + 1)), f"[1, 2, 3, 4, ...]{wraps}"

@@ -1,103 +1,194 @@
-"""Compares a kernel with its lowering at one block size."""
+"""Compares a kernel with its lowering at one launch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from xdsl_gpu_reduce.checking.arguments import Arguments
-from xdsl_gpu_reduce.checking.blind_spots import in_run
-from xdsl_gpu_reduce.checking.bodies import is_associative
-from xdsl_gpu_reduce.checking.evaluation import Evaluator, Pairs
-from xdsl_gpu_reduce.checking.explanation import Explainer, describe_inputs, show_scalars
-from xdsl_gpu_reduce.checking.harness import Harness, Outcome
+from xdsl_gpu_reduce.checking.bodies import ReductionBody, roughly_same
+from xdsl_gpu_reduce.checking.evaluation import Evaluator, Open, Pairs
+from xdsl_gpu_reduce.checking.explanation import Explainer, describe_example, describe_inputs
+from xdsl_gpu_reduce.checking.harness import Harness, Outcome, Table
+from xdsl_gpu_reduce.checking.hazards import (
+    added_divisions,
+    added_hazard,
+    named,
+    order_of_atomics,
+    order_of_float_atomics,
+    synchronises,
+)
 from xdsl_gpu_reduce.checking.orders import Orders, may_round
 from xdsl_gpu_reduce.checking.outputs import Output, differing_terms, outputs_of
-from xdsl_gpu_reduce.checking.report import Finding, Verdict
+from xdsl_gpu_reduce.checking.report import Finding, Verdict, undecided
 from xdsl_gpu_reduce.checking.trials import Trials
-from xdsl_gpu_reduce.errors import place
-from xdsl_gpu_reduce.simulator.machine.faults import name_all
-from xdsl_gpu_reduce.simulator.values.terms import Input, Term
+from xdsl_gpu_reduce.errors import Refusal, place
+from xdsl_gpu_reduce.simulator.machine.faults import Problem
+from xdsl_gpu_reduce.simulator.values.elements import Array, integer
+from xdsl_gpu_reduce.simulator.values.terms import ZERO, Input
 
 # Budgets, in evaluated operands: for all trials, and for those in memory at once.
 _EVALUATIONS, _AT_ONCE = 1 << 27, 1 << 24
 _EXAMPLES_PER_BATCH = 3
 _RUNS, _RUNS_IF_DEPENDENT = 4, 96
+_LEFT_OPEN = {
+    Open.ROUNDING: "float order",
+    Open.ZERO_SIGN: "the sign of a zero",
+    Open.NAN_BITS: "the sign and payload of a NaN",
+}
 
 
 class Comparison:
-    def __init__(self, harness: Harness) -> None:
-        self._harness, self._source, self._lowered = harness, harness.source, harness.lowered
-        self._rounding = False
-        """Results have differed where the order of float arithmetic may be the reason."""
-        self._unassociative: str | None = None
-        """The place of a region body that was not associative on inputs with differing results."""
+    def __init__(self, harness: Harness, first: Outcome, bodies: Sequence[ReductionBody]) -> None:
+        """`first` is a tracked run of the source that had no fault."""
+        self._harness, self._first, self._bodies = harness, first, bodies
+        # Other inputs may make a loop all but endless.
+        steps = min(harness.limits.steps, 16 * first.tracker.op_count + 4096)
+        self._trial_limits = replace(harness.limits, steps=steps)
+        self._open = 0
+        """The `Open` reasons that have excused a difference."""
+        self._left_out: dict[str, None] = {}
+        """Kinds of input on which the source has no one result."""
         self._runs = 0
         """On inputs other than the first, and fit for the source."""
 
-    def decide(self, source: Outcome) -> Finding:
-        """Starts from a tracked run of the source that had no fault."""
-        if not source.tracker.reductions:
-            return Finding(Verdict.UNDECIDED, ("no reduction was exercised",), idle=True)
-        lowered = self._harness.run(self._lowered, source.arguments, traced=may_round)
+    def decide(self) -> Finding:
+        harness, source = self._harness, self._first
+        if reason := order_of_atomics(source.tracker):
+            return undecided(f"in the source, {reason}")
+        lowered = harness.run(harness.lowered, source.arguments, traced=may_round)
         if lowered.fault:
-            return _faulty(lowered)
+            return self._faulty(source, lowered)
         outputs = outputs_of(source, lowered)
         if not outputs:
-            return Finding(Verdict.UNDECIDED, ("the kernel stores nothing to its arguments",))
-        before, after = ([r.op.name for r in run.tracker.reductions] for run in (source, lowered))
-        if before == after:
-            return Finding(Verdict.UNDECIDED, (f"nothing was lowered: {_left(lowered)}",))
-        found = self._judge(source, lowered, outputs) or self._explore(source, lowered, outputs)
+            return undecided("the kernel stores nothing to its arguments")
+        readers = lowered.tracker.readers | source.tracker.readers
+        trials = Trials(source.arguments, source.tracker.terms, readers)
+        if broken := self._test_bodies(trials):
+            return undecided(broken)
+        found = self._judge(source, lowered, outputs) or self._explore(lowered, outputs, trials)
         if found.verdict is Verdict.WRONG:
             return found
-        if blind := in_run(source) or in_run(lowered):
-            return Finding(Verdict.UNDECIDED, (blind,))
-        made_up = source.arguments.made_up
-        notes = [f"with {made_up}"] * bool(made_up) + ([_left(lowered)] if after else [])
+        if reason := (
+            order_of_atomics(lowered.tracker)
+            or order_of_float_atomics(source.tracker, lowered.tracker)
+        ):
+            return undecided(reason)
+        for load, store in (source.tolerated | lowered.tolerated).items():
+            return undecided(
+                f"{named(store)} races with {named(load)} in another lane: no barrier is between",
+                "only that the stored value is made from the loaded one keeps them in order",
+            )
+        if found.verdict is Verdict.UNDECIDED:
+            return found
+        notes = [f"with {source.arguments.made_up}"] * bool(source.arguments.made_up)
+        notes += (f"{named(left.op)} is not lowered" for left in lowered.tracker.reductions[:1])
         return replace(found, lines=(*found.lines, *notes))
 
-    def _explore(self, source: Outcome, lowered: Outcome, outputs: list[Output]) -> Finding:
-        """The runs agree. Proves that all would, or else tries other inputs."""
-        plainly_unassociative = self._unassociative
-        dependent = source.tracker.first_dependence or lowered.tracker.first_dependence
-        pairs = differing_terms(outputs) | lowered.tracker.must_agree
-        readers = lowered.tracker.readers | source.tracker.readers
-        trials = Trials(source.arguments, self._harness.terms, readers)
+    def _try_source(self, arguments: Arguments, table: Table | None) -> Outcome | None:
+        """None if the inputs do not suit it."""
+        try:
+            run = self._harness.run(
+                self._harness.source, arguments, table, limits=self._trial_limits
+            )
+        except Refusal:
+            return None
+        return None if run.fault else run
+
+    def _test_bodies(self, trials: Trials) -> str | None:
+        """Whatever the two trees are. A float body is let off for NaNs and extremes."""
+        bodies = [body for body in self._bodies if not body.is_proved]
+        for extreme in (False, True) if bodies else ():
+            for arguments in trials.extreme() if extreme else trials.ordinary():
+                self._harness.forget_terms(Table.TRIAL)
+                run = self._try_source(arguments, Table.TRIAL)
+                for body in (each for each in bodies if not (extreme and each.rounds_in)):
+                    if run and (broken := body.counterexample(run.tracker)):
+                        if not (extreme and body.has_floats):
+                            return broken
+                        self._leave_out(body)
+        return None
+
+    def _leave_out(self, body: ReductionBody) -> None:
+        self._left_out[f"on which the body at {place(body.op)} is not associative"] = None
+
+    def _explore(self, lowered: Outcome, outputs: list[Output], trials: Trials) -> Finding:
+        """The first runs agree. Proves that all would, or else tries other inputs."""
+        source = self._first
+        before, after = source.tracker, lowered.tracker
+        dependent = before.first_dependence or after.first_dependence
+        pairs = differing_terms(outputs) | after.must_agree
+        divisions = added_divisions(before, after)
         orders = Orders(self._harness)
-        twins = orders.suspects(source, lowered, outputs) if readers else []
-        if not (pairs or dependent or twins):
+        twins = orders.suspects(source, lowered, outputs) if trials.groups else []
+        if not (pairs or dependent or twins or divisions or self._left_out):
             return Finding(Verdict.RIGHT)
         # Where the reduction itself branches on data, a term shows only the inputs that won.
-        branches = lowered.tracker.dependences > source.tracker.dependences
+        branches = after.dependences > before.dependences
+        known_open = self._open
         found, tried = self._search(trials, pairs) if pairs else (None, 1)
         if dependent:  # The terms say little of other inputs: only runs count.
-            self._rounding, tried = False, 1
-        runs = _RUNS_IF_DEPENDENT + 2 * trials.thread_count * branches if dependent else _RUNS
+            self._open, tried = known_open, 1
+        runs = _RUNS_IF_DEPENDENT if dependent or divisions else _RUNS
+        runs += 2 * trials.thread_count * branches
         if (
             found := found
             or self._run_trials(trials, runs)
             or orders.find_counterexample(twins, trials)
         ):
             return found
-        if plainly_unassociative:
-            reason = f"results differ, but the body at {plainly_unassociative} is not associative"
-            return Finding(Verdict.UNDECIDED, (f"{reason}, if only by rounding",))
-        if self._rounding:
-            reason = "results differ, but only where float order or the sign of a zero is free"
-            return Finding(Verdict.UNDECIDED, (reason,))
-        explainer = Explainer(source.tracker, lowered.tracker)
+        if reason := added_hazard(before, after, (output.terms[1] for output in outputs)):
+            return undecided(reason)
+        explainer = Explainer(before, after)
         for pair in () if branches else list(pairs)[:8]:
             if lack := explainer.lacks_inputs(*pair) and explainer.explain(*pair, plural=False):
-                reason = f"a result {lack}, but no input was found on which that shows"
-                return Finding(Verdict.UNDECIDED, (reason,))
-        lines = [
-            f"'{dependent.name}' at {place(dependent)} is control- or address-dependent"
-            if dependent
-            else "no result lacks an input, but the two combine them in different ways"
-        ]
-        if body := self._unassociative:
-            lines.append(f"left out: inputs on which the body at {body} is not associative")
+                return undecided(f"a result {lack}, but no input was found on which that shows")
+        rounding = [body for body in self._bodies if body.rounds_in and not body.is_proved]
+        if rounding and (self._open or self._left_out):
+            return self._compare_roughly(trials, rounding)
+        if self._open & Open.FAST_MATH:
+            return undecided("the lowering's fast-math flags make poison where the source's do not")
+        if reasons := [text for reason, text in _LEFT_OPEN.items() if self._open & reason]:
+            return undecided(
+                f"results differ, but only where the rules leave open {' or '.join(reasons)}"
+            )
+        lines: list[str] = []
+        if unmodelled := before.unmodelled or after.unmodelled:
+            lines.append(f"{named(unmodelled)} is run, but not modelled for all inputs")
+        elif dependent:
+            lines.append(f"{named(dependent)} is control- or address-dependent")
+        elif pairs or twins or divisions:
+            lines.append("no result lacks an input, but the two combine them in different ways")
+        lines += (f"left out: inputs {kind}" for kind in self._left_out)
         return Finding(Verdict.RIGHT, tuple(lines), tried + self._runs)
+
+    def _compare_roughly(self, trials: Trials, bodies: Sequence[ReductionBody]) -> Finding:
+        """With a body that rounds, each tree has results of its own."""
+        floats, tried = [element for body in bodies for element in body.rounds_in], 0
+        reason = f"the body at {place(bodies[0].op)} is associative only up to rounding"
+        if min(element.precision for element in floats) < 24:
+            return undecided(
+                f"results differ, and {reason}, which in so few bits may hide a mistake"
+            )
+        for arguments in (each for _ in range(4) for each in trials.ordinary()[tried > 0 :]):
+            if (source := self._try_source(arguments, None)) is None:
+                continue
+            lowered = self._harness.run(self._harness.lowered, arguments, None)
+            for i, memory in arguments.memories.items():
+                right, got = source.bits(i), lowered.bits(i)
+                stored = (right != memory.bits) | (got != memory.bits)
+                columns = right[stored, None], got[stored, None]
+                if lowered.fault or (
+                    stored.any() and not roughly_same(*columns, memory.element, floats).all()
+                ):
+                    return undecided(
+                        f"{reason}, but {memory.name} differs in more than its last digits"
+                    )
+            tried += 1
+        lines = (
+            f"{reason}, so results were compared on small inputs, and not in their last digits",
+        )
+        return Finding(Verdict.RIGHT, lines, tried)
 
     def _run_trials(self, trials: Trials, limit: int) -> Finding | None:
         for count, batch in trials.batches(limit, 8):
@@ -108,13 +199,13 @@ class Comparison:
 
     def _search(self, trials: Trials, pairs: Pairs) -> tuple[Finding | None, int]:
         """Evaluates the terms on many inputs, and runs those on which they differ."""
-        evaluator, tried = Evaluator(self._harness.terms, pairs), 1
+        first, tried = self._first, 1
+        evaluator = Evaluator(first.tracker.terms, pairs, first.float_results)
         cost = evaluator.cost + sum(len(group.terms) for group in trials.groups.values()) + 1
         for count, batch in trials.batches(max(_EVALUATIONS // cost, 32), max(_AT_ONCE // cost, 8)):
-            results = evaluator.differences(trials.leaves(batch), count).values()
-            firm = np.any([differs & ~rounded for differs, rounded in results], axis=0)
-            self._rounding |= any((differs & rounded).any() for differs, rounded in results)
-            suspects = np.flatnonzero(firm)
+            differs, excuses = evaluator.differences(trials.leaves(batch), count)
+            self._open |= int(np.bitwise_or.reduce(excuses[differs]))
+            suspects = np.flatnonzero((differs & (excuses == 0)).any(axis=0))
             # Neighbouring trials are alike, and may all be excused for one reason.
             for trial in suspects[:: len(suspects) // _EXAMPLES_PER_BATCH + 1].tolist():
                 if found := self._try(trials.arguments(batch, trial)):
@@ -123,82 +214,109 @@ class Comparison:
         return None, tried
 
     def _try(self, arguments: Arguments) -> Finding | None:
-        launchers = (self._source, self._lowered)
-        source, lowered = (self._harness.run(each, arguments, tracked=False) for each in launchers)
-        self._runs += not source.fault
-        if source.fault or (not lowered.fault and _agree(source, lowered)):
+        harness = self._harness
+        if (source := self._try_source(arguments, None)) is None:
             return None
-        source, lowered = (self._harness.run(each, arguments) for each in launchers)
-        if lowered.fault:
-            return _faulty(lowered, f"with {describe_inputs(arguments, lowered.tracker)}")
-        return self._judge(source, lowered, outputs_of(source, lowered))
+        self._runs += 1
+        lowered = harness.run(harness.lowered, arguments, None)
+        if not lowered.fault and all(
+            memory.element.same(source.bits(i), lowered.bits(i)).all()
+            for i, memory in arguments.memories.items()
+        ):
+            return None
+        harness.forget_terms(Table.TRIAL)
+        source, lowered = (
+            harness.run(each, arguments, Table.TRIAL) for each in (harness.source, harness.lowered)
+        )
+        if source.fault or order_of_atomics(source.tracker):
+            return None
+        if not lowered.fault:
+            return self._judge(source, lowered, outputs_of(source, lowered))
+        may_follow_values = lowered.fault.problem in (
+            Problem.UNDEFINED,
+            Problem.OPERAND,
+            Problem.ADDRESS,
+        )
+        if may_follow_values and (
+            self._paths_are_open(source, lowered) or self._is_inexact(source)
+        ):
+            return None
+        return self._faulty(source, lowered)
+
+    def _faulty(self, source: Outcome, lowered: Outcome) -> Finding:
+        assert lowered.fault
+        if reason := synchronises(self._harness.lowered, lowered.fault):
+            return undecided(reason, str(lowered.fault))
+        inputs = describe_inputs(
+            source.arguments, source.tracker.terms, source.tracker.readers | lowered.tracker.readers
+        )
+        is_trial = source is not self._first or lowered.fault.problem is Problem.OPERAND
+        return Finding(Verdict.WRONG, (str(lowered.fault), *[f"with {inputs}"] * is_trial))
+
+    def _is_inexact(self, source: Outcome) -> bool:
+        """Whether another tree may give another result, on the operands of this run."""
+        for body in self._bodies:
+            if body.counterexample(source.tracker, exactly=True):
+                self._leave_out(body)
+                return True
+        return False
+
+    def _paths_are_open(self, source: Outcome, lowered: Outcome) -> bool:
+        """Whether a choice that the rules leave open may have sent the two runs different ways."""
+        before, after = source.tracker.decisions, lowered.tracker.decisions
+        wanted, found = dict(before), dict(after)
+        # One term with other bits: only the order of a float sum or product can do that.
+        if flipped := {term for term, _ in after - before if term in wanted}:
+            if any(
+                term in flipped for term, _ in after & before
+            ):  # The lowering's threads disagree.
+                self._open |= Open.ROUNDING
+            self._left_out["on which the order of a float sum or product decides a path"] = None
+            return True
+        terms = source.tracker.terms
+        pairs = {(t, ZERO): integer(terms.widths[t]) for t in wanted.keys() - found}
+        pairs |= {(ZERO, t): integer(terms.widths[t]) for t in found.keys() - wanted}
+        excuses = int(np.bitwise_or.reduce(_evaluate(source, pairs)[1])) if pairs else 0
+        self._open |= excuses & sum(_LEFT_OPEN)
+        return excuses != 0
 
     def _judge(self, source: Outcome, lowered: Outcome, outputs: list[Output]) -> Finding | None:
-        """Says wrong if the results of these runs differ, and not by a legal change of order."""
+        """Says wrong if the results of these runs differ, and the rules do not allow both."""
         differing = [output for output in outputs if not output.same_bits]
         if not (pairs := differing_terms(differing)):
             return None
-        terms, memories = self._harness.terms, source.arguments.memories
-        evaluator, explainer = Evaluator(terms, pairs), Explainer(source.tracker, lowered.tracker)
-        leaves = {
-            term: memories[node.argument].bits[node.position, None]
-            for term in evaluator.order
-            if isinstance(node := terms.nodes[term], Input)
-        }
-        results = evaluator.differences(leaves, 1)
-        differing = [out for out in differing if out.terms in results and results[out.terms][0][0]]
-        if not differing:
+        differs, excuses = _evaluate(source, pairs)
+        excuse = {pair: int(e) for pair, d, e in zip(pairs, differs, excuses, strict=True) if d}
+        differing = [output for output in differing if output.terms in excuse]
+        if not differing or self._paths_are_open(source, lowered):
             return None
-        firm = [output for output in differing if not results[output.terms][1][0]]
-        example = (firm or differing)[0]
-        if not explainer.lacks_inputs(*example.terms):
-            if not firm:
-                self._rounding = True
+        example = min(differing, key=lambda output: excuse[output.terms])
+        explainer = Explainer(source.tracker, lowered.tracker)
+        # Rounding explains no lost input, unless the lowering branches on the values themselves.
+        branches = lowered.tracker.dependences > source.tracker.dependences
+        if (
+            branches
+            or excuse[example.terms] > Open.ROUNDING
+            or not explainer.lacks_inputs(*example.terms)
+        ):
+            if excuse[example.terms]:
+                self._open |= excuse[example.terms]
                 return None
-            for reduction in source.tracker.reductions:
-                if not is_associative(reduction, self._source.kernel.decoder, self._harness.limits):
-                    self._unassociative = place(reduction.op)
-                    return None
-        lines = _blame(explainer, differing)
-        return Finding(Verdict.WRONG, (*lines, _example(source, lowered, example)))
+            if self._is_inexact(source):
+                return None
+        return Finding(
+            Verdict.WRONG, (*explainer.blame(differing), describe_example(source, lowered, example))
+        )
 
 
-def _agree(source: Outcome, lowered: Outcome) -> bool:
-    return all(
-        memory.layout.element.same(source.bits(i), lowered.bits(i)).all()
-        for i, memory in source.arguments.memories.items()
-    )
-
-
-def _faulty(lowered: Outcome, *notes: str) -> Finding:
-    return Finding(Verdict.WRONG, (str(lowered.fault), *notes))
-
-
-def _left(lowered: Outcome) -> str:
-    op = lowered.tracker.reductions[0].op
-    return f"'{op.name}' is still there at {place(op)}"
-
-
-def _blame(explainer: Explainer, differing: list[Output]) -> list[str]:
-    """Names the threads that are wrong, and for the first few kinds of mistake, why."""
-    stored = [output for output in differing if output.thread >= 0]
-    if not stored:
-        return ["the lowering leaves out a store"]
-    groups: dict[tuple[Term, Term], set[int]] = {}
-    for output in stored:
-        groups.setdefault(explainer.innermost(*output.terms), set()).add(output.thread)
-    lines = [f"wrong results in {name_all('thread', (output.thread for output in stored))}"]
-    for pair, threads in list(groups.items())[:16]:
-        if mistake := explainer.explain(*pair, plural=len(threads) > 1):
-            lines.append(f"{name_all('thread', threads)} {mistake}")
-    return list(dict.fromkeys(lines))[:5]
-
-
-def _example(source: Outcome, lowered: Outcome, output: Output) -> str:
-    right, wrong = (
-        show_scalars(run.bits(output.argument)[output.position, None], output.element)[0]
-        for run in (source, lowered)
-    )
-    target = source.arguments.memories[output.argument].locate(output.position)
-    inputs = describe_inputs(source.arguments, source.tracker)
-    return f"example: with {inputs}, {target} is {wrong} and should be {right}"
+def _evaluate(run: Outcome, pairs: Pairs) -> tuple[Array, Array]:
+    """As `Evaluator.differences`, on the inputs of this run."""
+    terms, values = run.tracker.terms, run.arguments.values
+    evaluator = Evaluator(terms, pairs, run.float_results)
+    inputs = {
+        term: values[node.argument].bits[node.position, None]
+        for term in evaluator.inputs
+        if isinstance(node := terms.nodes[term], Input)
+    }
+    differs, excuses = evaluator.differences(inputs, 1)
+    return differs[:, 0], excuses[:, 0]

@@ -1,81 +1,210 @@
 """Evaluates terms on many inputs at once, with float sums and products in one fixed order."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function, rounds
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element, integer
-from xdsl_gpu_reduce.simulator.values.terms import Apply, Bits, Fold, Input, Term, Terms
+from xdsl_gpu_reduce.simulator.values.terms import Apply, Bits, Fold, Input, Term, Terms, Undefined
 
 Pairs = Mapping[tuple[Term, Term], Element]
+"""A term of the source and one of the lowering, which should be equal."""
+
+
+class Open(IntEnum):
+    """The bits of a mask that says why the rules allow a value more than one result."""
+
+    ROUNDING = 1
+    ZERO_SIGN = 2
+    NAN_BITS = 4
+    FAST_MATH = 8
+    """Poison, by `nnan` or `ninf`. The simulator computes as if they were absent."""
+    POISON = 16
+
+
+_ANY_POISON = Open.FAST_MATH | Open.POISON
+_APPROXIMATE = frozenset(("reassoc", "arcp", "contract", "afn"))
+
+
+def _mask(where: Array, reason: Open) -> Array:
+    return where.astype(np.uint8) * np.uint8(reason)
 
 
 class Evaluator:
-    """Finds the inputs on which the two terms of a pair differ."""
+    """Finds the inputs on which the two terms of a pair differ.
 
-    def __init__(self, terms: Terms, pairs: Pairs) -> None:
-        self._terms, self._pairs = terms, pairs
-        left, right = (set(terms.below(pair[side] for pair in pairs)) for side in (0, 1))
-        self._shared, self.order = left & right, sorted(left | right)
-        self.cost = sum(1 + len(terms.children(term)) for term in self.order)
-        self._values: dict[Term, Array] = {}
-        self._rounded: dict[Term, Array] = {}
+    Arrays have a row for each term and a column for each trial. `float_results` are the source's
+    reduction results: with one thread such a term is an input, yet any NaN will do for it.
+    """
 
-    def differences(
-        self, leaves: Mapping[Term, Array], count: int
-    ) -> dict[tuple[Term, Term], tuple[Array, Array]]:
-        """For each pair: in which trials it differs, and in which that may be a free choice."""
-        self._values, self._rounded = dict(leaves), {}
-        with np.errstate(all="ignore"):
-            for term in self.order:
-                self._evaluate(term, count)
-        never = np.zeros(count, np.bool_)
-        return {
-            pair: (
-                ~element.same(*(self._value(term, element) for term in pair)) | never,
-                self._rounded.get(pair[0], never) | self._rounded.get(pair[1], never),
+    def __init__(self, terms: Terms, pairs: Pairs, float_results: Mapping[Term, Element]) -> None:
+        self._terms, self._pairs, self._floats = terms, pairs, dict(float_results)
+        self._members: dict[Term, Mapping[Term, int]] = {}
+        self._needed = {term for pair in pairs for term in pair}
+        """The terms that are more than a part of a larger fold."""
+        for term in terms.below(self._needed):
+            node = terms.nodes[term]
+            if isinstance(node, Fold | Apply) and node.function.result.floating is not None:
+                self._floats[term] = node.function.result
+            for child in terms.children(term):
+                inner = terms.node(child)
+                if not (isinstance(node, Fold) and isinstance(inner, Fold) and inner[0] is node[0]):
+                    self._needed.add(child)
+        sides = (terms.below((pair[side] for pair in pairs), self._operands) for side in (0, 1))
+        self._in_source, self._in_lowered = map(set, sides)
+        self.inputs: list[Term] = []
+        self.cost = 0
+        # Ops that are alike and do not wait for each other are computed in one call.
+        depths: dict[Term, int] = {}
+        steps: defaultdict[tuple[int, object, bool, bool], list[Term]] = defaultdict(list)
+        for term in sorted(self._in_source | self._in_lowered):
+            node, operands = terms.nodes[term], self._operands(term)
+            self.cost += 1 + len(operands)
+            if isinstance(node, Input):
+                self.inputs.append(term)
+                continue
+            depths[term] = 1 + max((depths.get(operand, 0) for operand in operands), default=0)
+            alike = node.function if isinstance(node, Apply) else term
+            steps[depths[term], alike, term in self._in_source, term in self._in_lowered].append(
+                term
             )
-            for pair, element in self._pairs.items()
-        }
+        self._steps = [steps[key] for key in sorted(steps, key=lambda key: key[0])]
+        self._values: dict[Term, Array] = {}
+        self._open: dict[Term, Array] = {}
+        self._count = 0
 
-    def _value(self, term: Term, element: Element) -> Array:
-        return np.array([~term], element.dtype) if term < 0 else self._values[term]
+    def _operands(self, term: Term) -> Sequence[Term]:
+        if not isinstance(node := self._terms.nodes[term], Fold):
+            return self._terms.children(term)
+        if term not in self._members:
+            closed = () if rounds(node.function) else self._needed
+            self._members[term] = self._terms.members(node.function, term, closed)
+        return list(self._members[term])
 
-    def _evaluate(self, term: Term, count: int) -> None:
+    def differences(self, inputs: Mapping[Term, Array], count: int) -> tuple[Array, Array]:
+        """For each pair and trial: whether it differs, and the `Open` mask that may excuse that."""
+        self._values, self._open, self._count = dict(inputs), {}, count
+        with np.errstate(all="ignore"):
+            for step in self._steps:
+                self._evaluate(step)
+        differs = np.zeros((len(self._pairs), count), np.bool_)
+        excuses = np.zeros(differs.shape, np.uint8)
+        for element in set(self._pairs.values()):
+            rows = [i for i, each in enumerate(self._pairs.values()) if each is element]
+            pairs = [pair for pair, each in self._pairs.items() if each is element]
+            right, of_right = self._read([pair[0] for pair in pairs], element, not element.floating)
+            got, of_got = self._read([pair[1] for pair in pairs], element, False)
+            same = element.same(right, got)
+            if self._terms.ignores_zero_sign and element.floating is not None:
+                same |= (right | got) & element.sign - 1 == 0
+            # Poison in the source allows anything, and nothing excuses it in the lowering.
+            differs[rows] = (~same | (of_got & _ANY_POISON != 0)) & (of_right & _ANY_POISON == 0)
+            of_got = np.where(same, of_got, of_got & ~np.uint8(Open.FAST_MATH))
+            excuses[rows] = np.where(of_got & Open.POISON, 0, of_right | of_got)
+        self._values, self._open = {}, {}
+        return differs, excuses
+
+    def _read(self, terms: Sequence[Term], element: Element, sees_nan: bool) -> tuple[Array, Array]:
+        """The bits and the `Open` masks. `sees_nan`: the user can tell one NaN from another."""
+        for constant in {term for term in terms if term < 0}:
+            self._values[constant] = np.full(self._count, ~constant, element.dtype)
+        bits = np.array([self._values[term] for term in terms])
+        masks = np.zeros(bits.shape, np.uint8)
+        for row, term in enumerate(terms):
+            if term in self._open:
+                masks[row] = self._open[term]
+            if sees_nan and term in self._floats:
+                masks[row] |= _mask(self._floats[term].is_nan(bits[row]), Open.NAN_BITS)
+        return bits, masks
+
+    def _evaluate(self, step: list[Term]) -> None:
+        term = step[0]
         node, result = self._terms.nodes[term], integer(self._terms.widths[term])
-        rounded = [self._rounded[c] for c in self._terms.children(term) if c in self._rounded]
+        in_source = term in self._in_source
         match node:
-            case Input():
-                return
-            case Apply(function, operands):
-                value = function.compute(*map(self._value, operands, function.operands))
+            case Apply(function):
+                values, masks = self._apply(function, step, in_source)
+            case Fold(function):
+                values, masks = self._fold(function, self._members[term], in_source)
             case Bits(pieces):
-                value, shift = np.zeros(1, result.dtype), 0
+                values = np.zeros((1, self._count), result.dtype)
+                masks, shift = np.zeros(values.shape, np.uint8), 0
                 for source, offset, width in pieces:
-                    field = integer(width).wrap(self._value(source, integer(width)) >> offset)
-                    value, shift = value | result.wrap(field) << shift, shift + width
-            case Fold(function, members) if rounds(function):
-                rows = self._stack((self._value(m, result) for m, _ in members), count)
-                counts = np.array([[min(n, 1 << 1000)] for _, n in members], np.float64)
-                value, exact = _rounding_fold(function, function.result.doubles(rows), counts)
-                rounded.append(~exact)
-            case Fold(function, members):
-                parts = (_repeat(function, self._value(m, result), n) for m, n in members)
-                value = _exact_fold(function, rows := self._stack(parts, count))
-                if function.name in ("minnumf", "maxnumf"):  # Of 0 and -0, `arith` allows either.
-                    is_zero = value & result.sign - 1 == 0
-                    rounded.append(is_zero & (rows == value ^ result.sign).any(axis=0))
-            case _:  # Undefined: anything but a value that looks deliberate.
-                value = result.wrap(np.arange(count) * 0x9E3779B97F4A7C1 + 0x5A5A5A5B)
-        self._values[term] = value
-        if rounded and term not in self._shared:
-            self._rounded[term] = reduce(np.logical_or, rounded)
+                    bits, mask = self._read([source], integer(width), in_source)
+                    values = values | result.wrap(integer(width).wrap(bits >> offset)) << shift
+                    masks, shift = masks | mask, shift + width
+            case _:  # Anything but a value that looks deliberate.
+                values = result.wrap(np.arange(self._count)[None] * 0x9E3779B97F4A7C1 + 0x5A5A5A5B)
+                is_poison = cast(Undefined, node).name.startswith("poison")
+                masks = _mask(np.full(values.shape, is_poison), Open.POISON)
+        if in_source and term in self._in_lowered:  # Both may choose alike.
+            masks = masks & np.uint8(_ANY_POISON)
+        self._values.update(zip(step, values, strict=True))
+        self._open.update(
+            (step[row], masks[row]) for row in np.flatnonzero(masks.any(axis=1)).tolist()
+        )
 
-    @staticmethod
-    def _stack(rows: Iterable[Array], count: int) -> Array:
-        return np.stack([row if len(row) == count else row.repeat(count) for row in rows])
+    def _apply(self, function: Function, step: list[Term], in_source: bool) -> tuple[Array, Array]:
+        operands: list[Array] = []
+        masks: list[Array] = []
+        for i, column in enumerate(zip(*map(self._terms.children, step), strict=True)):
+            element = function.operands[i]
+            sees_nan = element.floating is None or (function.name, i) == ("copysign", 1)
+            bits, mask = self._read(column, element, sees_nan and in_source)
+            operands.append(bits)
+            masks.append(mask)
+        values = function.compute(*operands)
+        if function.name == "select":
+            masks = [masks[0], np.where(operands[0], masks[1], masks[2])]
+        for hazard in filter(None, (function.poison, function.trap)):
+            masks.append(_mask(hazard[0](*operands), Open.POISON))
+        typed = zip((*operands, values), (*function.operands, function.result), strict=True)
+        masks += (
+            _by_flags(function, bits, element) for bits, element in typed if function.fast_math
+        )
+        return values, reduce(np.bitwise_or, masks)
+
+    def _fold(
+        self, function: Function, members: Mapping[Term, int], in_source: bool
+    ) -> tuple[Array, Array]:
+        element = function.result
+        rows, masks = self._read(list(members), element, in_source and element.floating is None)
+        if rounds(function):
+            counts = np.array([[min(n, 1 << 1000)] for n in members.values()], np.float64)
+            value, exact = _rounding_fold(function, element.doubles(rows), counts)
+            masks[0] |= _mask(~exact, Open.ROUNDING)
+        else:
+            for row, count in enumerate(members.values()):
+                if count > 1:
+                    rows[row] = _repeat(function, rows[row], count)
+            value = _exact_fold(function, rows)
+            if function.name in ("minnumf", "maxnumf"):  # Of 0 and -0, `arith` allows either.
+                is_zero = value & element.sign - 1 == 0
+                masks |= _mask(is_zero & (rows == value ^ element.sign), Open.ZERO_SIGN)
+        if function.fast_math:
+            masks |= _by_flags(function, rows, element) & np.uint8(_ANY_POISON)
+            masks |= _by_flags(function, value, element)
+        return value[None], np.bitwise_or.reduce(masks, keepdims=True)
+
+
+def _by_flags(function: Function, bits: Array, element: Element) -> Array:
+    """What the fast-math flags leave open, given an operand or the result."""
+    flags, mask = function.flags, np.zeros(bits.shape, np.uint8)
+    if element.floating is None:
+        return mask
+    x = element.doubles(bits)
+    mask |= _mask(np.isnan(x) & ("nnan" in flags) | np.isinf(x) & ("ninf" in flags), Open.FAST_MATH)
+    mask |= _mask((x == 0) & ("nsz" in flags), Open.ZERO_SIGN)
+    return (
+        mask
+        if rounds(function) or flags.isdisjoint(_APPROXIMATE)
+        else mask | np.uint8(Open.ROUNDING)
+    )
 
 
 def _repeat(function: Function, bits: Array, count: int) -> Array:

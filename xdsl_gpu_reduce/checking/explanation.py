@@ -1,34 +1,30 @@
 """Says in terms of threads how a wrong value differs from the right one."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
-from xdsl_gpu_reduce.checking.arguments import Arguments
+from xdsl_gpu_reduce.checking.arguments import Arguments, Memory, show_scalars
+from xdsl_gpu_reduce.checking.harness import Outcome
+from xdsl_gpu_reduce.checking.outputs import Output
 from xdsl_gpu_reduce.simulator.machine.faults import name_all
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function
-from xdsl_gpu_reduce.simulator.values.elements import Array, Element
 from xdsl_gpu_reduce.simulator.values.terms import Apply, Bits, Fold, Input, Term, Terms
 from xdsl_gpu_reduce.simulator.values.tracking import Tracker
-
-
-def show_scalars(bits: Array, element: Element) -> list[str]:
-    """With enough digits to tell any two values apart."""
-    numbers = bits if element.width == 1 else element.decode(bits)
-    return [
-        f"nan({pattern:#x})"
-        if text == "nan" and pattern != element.nan
-        else text.removesuffix(".0")
-        for text, pattern in zip(map(str, numbers), bits.tolist(), strict=True)
-    ]
 
 
 class Explainer:
     def __init__(self, source: Tracker, lowered: Tracker) -> None:
         self._terms = source.terms
         self._readers = lowered.readers | source.readers
-        self._owners = lowered.readers | source.contributors()
+        self._source, self._lowered = source, lowered
+
+    @cached_property
+    def _owners(self) -> dict[Term, int]:
+        return self._lowered.readers | self._source.contributors()
 
     def _inputs(self, term: Term) -> set[Term]:
         return {t for t in self._terms.below([term]) if t in self._readers}
@@ -71,12 +67,26 @@ class Explainer:
             clauses.append(f"take{s} in the constant {constant}, which is no identity")
         return " and ".join(clauses) or None
 
+    def blame(self, differing: list[Output]) -> list[str]:
+        """Names the threads that are wrong, and for the first few kinds of mistake, why."""
+        stored = [output for output in differing if output.thread >= 0]
+        if not stored:
+            return ["the lowering leaves out a store"]
+        groups: dict[tuple[Term, Term], set[int]] = {}
+        for output in stored:
+            groups.setdefault(self.innermost(*output.terms), set()).add(output.thread)
+        lines = [f"wrong results in {name_all('thread', (output.thread for output in stored))}"]
+        for pair, threads in list(groups.items())[:16]:
+            if mistake := self.explain(*pair, plural=len(threads) > 1):
+                lines.append(f"{name_all('thread', threads)} {mistake}")
+        return list(dict.fromkeys(lines))[:5]
+
     def _members(
         self, right: Term, wrong: Term
     ) -> tuple[Counter[Term], Counter[Term], Mapping[Term, int], Function | None]:
         fold = next((n for t in (right, wrong) if isinstance(n := self._terms.node(t), Fold)), None)
         if fold:
-            a, b = (Counter(dict(self._terms.members(fold.function, t))) for t in (right, wrong))
+            a, b = (Counter(self._terms.members(fold.function, t)) for t in (right, wrong))
             if all(member < 0 or member in self._owners for member in a | b):
                 return a, b, self._owners, fold.function
         return Counter(self._inputs(right)), Counter(self._inputs(wrong)), self._readers, None
@@ -92,22 +102,46 @@ def _same_head(terms: Terms, a: Term, b: Term) -> bool:
             return False
 
 
-def describe_inputs(arguments: Arguments, tracker: Tracker) -> str:
-    """The inputs that were read, as in `%in = 0 but %in[5] = 3`."""
-    read: dict[int, list[int]] = {}
-    for term in tracker.readers:
-        node = tracker.terms.nodes[term]
-        assert isinstance(node, Input)
-        read.setdefault(node.argument, []).append(node.position)
-    parts: list[str] = []
-    for argument, positions in sorted(read.items()):
-        memory, positions = arguments.memories[argument], sorted(positions)
-        texts = show_scalars(memory.bits[positions], memory.layout.element)
-        usual = Counter(texts).most_common(1)[0][0]
-        odd = [(at, text) for at, text in zip(positions, texts, strict=True) if text != usual]
-        if len(odd) > 8 or 2 * len(odd) >= len(texts):
-            parts.append(f"{memory.name} = [{', '.join(texts[:4])}{', ...' * (len(texts) > 4)}]")
-        else:
-            exceptions = ", ".join(f"{memory.locate(at)} = {text}" for at, text in odd)
-            parts.append(f"{memory.name} all {usual}" + f" but {exceptions}" * bool(odd))
-    return " and ".join(parts) or "no inputs"
+def describe_example(source: Outcome, lowered: Outcome, output: Output) -> str:
+    right, wrong = (
+        show_scalars(run.bits(output.argument)[output.position, None], output.element)[0]
+        for run in (source, lowered)
+    )
+    terms, decisions = source.tracker.terms, source.tracker.decisions | lowered.tracker.decisions
+    read = terms.below([*output.terms, *(term for term, _ in decisions)])
+    target = source.arguments.memories[output.argument].locate(output.position)
+    inputs = describe_inputs(source.arguments, terms, read)
+    return f"example: with {inputs}, {target} is {wrong} and should be {right}"
+
+
+def describe_inputs(arguments: Arguments, terms: Terms, read: Iterable[Term]) -> str:
+    """The value of each input that is `read`, as in `%in all 0 but %in[5] = 3`."""
+    positions: dict[int, list[int]] = {}
+    for term in read:
+        if isinstance(node := terms.nodes[term], Input):
+            positions.setdefault(node.argument, []).append(node.position)
+    parts = [
+        _describe(memory, sorted(positions[i]))
+        for i, memory in arguments.memories.items()
+        if i in positions
+    ]
+    return " and ".join([*parts, *map(str, arguments.scalar_inputs.values())]) or "no inputs"
+
+
+def _describe(memory: Memory, positions: list[int]) -> str:
+    if memory.pattern:
+        return f"{memory.name} = {memory.pattern}"
+    texts = dict(zip(positions, show_scalars(memory.bits[positions], memory.element), strict=True))
+    usual = Counter(texts.values()).most_common(1)[0][0]
+    odd = [at for at in positions if texts[at] != usual]
+    mostly_alike = 2 * len(odd) < len(positions)
+    runs: list[str] = []
+    for _, group in groupby(enumerate(odd if mostly_alike else positions), lambda p: p[1] - p[0]):
+        first, *rest = (at for _, at in group)
+        listed = ", ".join(texts[at] for at in (first, *rest))
+        runs.append(
+            f"{memory.locate(first)} " + (f"onwards = [{listed}]" if rest else f"= {listed}")
+        )
+    if not mostly_alike:
+        return ", ".join(runs)
+    return f"{memory.name} all {usual}" + f" but {', '.join(runs)}" * bool(runs)

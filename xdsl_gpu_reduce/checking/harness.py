@@ -1,31 +1,37 @@
 """Pairs a kernel with its lowering, and runs both on made-up arguments, for `check` and `draw`."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.checking.arguments import ArgumentMaker, Arguments
+from xdsl_gpu_reduce.checking.arguments import ArgumentMaker, Arguments, mutable_globals
+from xdsl_gpu_reduce.checking.hazards import stores_exchanged_load
+from xdsl_gpu_reduce.checking.modelled import ProvingTracker, ScalarDecides
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.simulator import Launcher, Sizes, as_shape
 from xdsl_gpu_reduce.simulator.execution.signatures import (
     Given,
+    LaunchSite,
     find_kernel,
     kernels_in,
-    launched,
+    launch_sites,
     promised,
+    static_scalar,
 )
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Session
 from xdsl_gpu_reduce.simulator.machine.trace import Event, Filter, Trace
 from xdsl_gpu_reduce.simulator.memory.buffers import Buffer, from_words, scalar_bytes, word_of
-from xdsl_gpu_reduce.simulator.values.elements import Array
-from xdsl_gpu_reduce.simulator.values.terms import Term, Terms
-from xdsl_gpu_reduce.simulator.values.tracking import Tracker, terms_at
+from xdsl_gpu_reduce.simulator.values.elements import Array, Element
+from xdsl_gpu_reduce.simulator.values.terms import MAX_SIZE, Term, Terms
+from xdsl_gpu_reduce.simulator.values.tracking import terms_at
 from xdsl_gpu_reduce.simulator.values.value import Value
 from xdsl_gpu_reduce.targets import Target, resolve_target
 from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP
@@ -42,10 +48,20 @@ class Outcome:
 
     arguments: Arguments
     buffers: dict[int, Buffer]
-    tracker: Tracker
+    tracker: ProvingTracker
     fault: Fault | None
-    written_globals: list[Operation]
     trace: list[Event]
+    tolerated: dict[Operation, Operation]
+    """Stores that race with a load, by the load. See `stores_exchanged_load`."""
+
+    @property
+    def float_results(self) -> dict[Term, Element]:
+        found: dict[Term, Element] = {}
+        for reduction in self.tracker.reductions:
+            element, terms = reduction.element, reduction.result.terms
+            if element.floating is not None and terms is not None:
+                found.update(dict.fromkeys(terms.ravel().tolist(), element))
+        return found
 
     def bits(self, argument: int) -> Array:
         buffer, element = self.buffers[argument], self.arguments.element(argument)
@@ -66,6 +82,15 @@ class Outcome:
         return terms_at(value, np.ones(len(positions), np.bool_))
 
 
+class Table(Enum):
+    """Runs whose terms are compared share a table."""
+
+    PROOF = auto()
+    ORDERED = auto()
+    """Its terms remember the order of float sums and products."""
+    TRIAL = auto()
+
+
 @dataclass
 class Harness:
     """A kernel, its lowering, and the target and launch that both run with."""
@@ -79,9 +104,11 @@ class Harness:
     grid: Shape = (1, 1, 1)
     max_blocks: int = 4
     """Only this many blocks of the grid run."""
-    terms: Terms = field(default_factory=Terms)
-    ordered_terms: Terms = field(default_factory=lambda: Terms(keeps_order=True))
-    make_tracker: Callable[[Terms], Tracker] = Tracker
+    ignores_zero_sign: bool = False
+    make_tracker: Callable[[Terms], ProvingTracker] = ProvingTracker
+    _tables: dict[tuple[Table, bool], Terms] = field(
+        default_factory=dict[tuple[Table, bool], Terms]
+    )
 
     @property
     def title(self) -> str:
@@ -98,14 +125,46 @@ class Harness:
             listed = (", ".join(map(str, each)) for each in types)
             raise Refusal("takes ({}), but its source takes ({})".format(*listed), self.ops[1])
         self.maker = ArgumentMaker(self.source, self.given, self.limits)
+        self.globals = {each: mutable_globals(each) for each in (self.source, self.lowered)}
 
     def shapes(self, what: str, asked: Iterable[Sizes | None]) -> list[Shape]:
-        """Each `block` or `grid` to run: those asked for, else those that the module launches."""
+        """Each `block` or `grid` that is asked for, which must not contradict the kernel."""
         shapes = [as_shape(sizes) for sizes in asked if sizes is not None]
         if shapes and (fixed := promised(self.ops[0], what)) and shapes != [fixed]:
             message = f"is made for the {what} {','.join(map(str, fixed))}"
             raise Refusal(f"{message}; leave out `{what}`, or pass that", self.ops[0], what)
-        return shapes or launched(self.ops[0], what)
+        return shapes
+
+    @cached_property
+    def is_unchanged(self) -> bool:
+        a, b = ([each.op, *each.kernel.decoder.functions] for each in (self.source, self.lowered))
+        return len(a) == len(b) and all(map(_is_same, a, b))
+
+    @cached_property
+    def sites(self) -> list[LaunchSite]:
+        return launch_sites(self.ops[0])
+
+    def launches(self, block: Shape, grids: Sequence[Shape]) -> Iterator[None]:
+        """Sets up in turn each different launch that the module has for this block."""
+        seen: set[str] = set()
+        for site in [each for each in self.sites if each.block in (None, block)] or self.sites:
+            self.block, self.grid = block, (*grids, site.grid or (1, 1, 1))[0]
+            self.maker.launched = site.arguments
+            if (key := str((self.grid, *map(static_scalar, site.arguments)))) not in seen:
+                seen.add(key)
+                yield
+
+    def terms(self, table: Table) -> Terms:
+        key = table, self.ignores_zero_sign
+        if key not in self._tables:
+            self._tables[key] = Terms(table is Table.ORDERED, self.ignores_zero_sign)
+        return self._tables[key]
+
+    def forget_terms(self, *tables: Table) -> None:
+        """Until a table grows large, later runs reuse the terms that they have in common."""
+        for key, terms in list(self._tables.items()):
+            if key[0] in tables and terms.size > MAX_SIZE // 8:
+                del self._tables[key]
 
     @property
     def blocks(self) -> int:
@@ -119,28 +178,44 @@ class Harness:
         self,
         launcher: Launcher,
         arguments: Arguments,
-        tracked: bool = True,
+        table: Table | None = Table.PROOF,
         traced: Filter | None = None,
-        ordered: bool = False,
+        limits: Limits | None = None,
+        scalars: Iterable[int] = (),
     ) -> Outcome:
-        """`ordered` tracks terms that remember the order of float sums and products."""
-        tracker = self.make_tracker(self.ordered_terms if ordered else self.terms)
+        """With no `table`, inputs are not tracked. Raises `ScalarDecides` for one of `scalars`."""
+        tracker = self.make_tracker(self.terms(table) if table else Terms())
+        tracker.scalars = frozenset(scalars)
         trace = Trace(traced, self.limits.memory) if traced else None
-        session = Session(self.limits, tracker if tracked else None, trace, finds_global_races=True)
-        bound, fault = arguments.bind(launcher, session), None
+        tolerated: dict[Operation, Operation] = {}
+
+        def tolerates(load: Operation, store: Operation) -> bool:
+            return stores_exchanged_load(load, store) and bool(tolerated.setdefault(load, store))
+
+        session = Session(limits or self.limits, tracker if table else None, trace)
+        session.finds_global_races, session.tolerates_race = True, tolerates
+        bound, fault, count = arguments.bind(launcher, session), None, len(launcher.parameters)
+        for (name, (_, layout)), memref in zip(
+            self.globals[self.source].items(), bound[count:], strict=True
+        ):
+            if (own := self.globals[launcher].get(name)) and own[1].type == layout.type:
+                session.globals[own[0]] = memref
         try:
-            launcher.run(session, bound, self.block, self.grid, self.max_blocks)
+            launcher.run(session, bound[:count], self.block, self.grid, self.max_blocks)
         except Fault as error:
-            fault = error
+            fault = error.with_traceback(None)
         buffers = {i: bound[i].buffer for i in arguments.memories}
-        written = [op for op, memref in session.globals.items() if memref.buffer.written]
-        return Outcome(arguments, buffers, tracker, fault, written, trace.events if trace else [])
+        return Outcome(arguments, buffers, tracker, fault, trace.events if trace else [], tolerated)
 
     def first_run(self, count: int) -> Outcome:
         """Runs the source on the first arguments that suit it, or else on the very first."""
         failed: list[Outcome] = []
         for arguments in self.maker.candidates(self.block, self.grid, self.blocks, count):
-            run = self.run(self.source, arguments)
+            try:
+                run = self.run(self.source, arguments, scalars=arguments.scalar_inputs)
+            except ScalarDecides as found:
+                self.maker.fixed |= found.arguments
+                return self.first_run(count)
             if not blames_arguments(run.fault):
                 return run
             failed = failed or [run]
@@ -162,11 +237,19 @@ def pair_kernels(
     args: Given | None,
     limits: Limits | None,
 ) -> Iterator[Harness]:
-    """Pairs kernels by name. On `generic` with no subgroup size, each is paired for 32 and 64."""
+    """Pairs by name the kernels that may reduce or that have changed, or else all.
+
+    On `generic` with no subgroup size, each is paired for 32 and 64 lanes.
+    """
     sources, candidates = kernels_in(source), kernels_in(lowered)
     if kernel is not None or not sources:
         sources = {(kernel or "").removeprefix("@"): find_kernel(source, kernel)}
-    sources = {name: op for name, op in sources.items() if _may_reduce(op)} or sources
+    changed = {
+        name: op
+        for name, op in sources.items()
+        if _may_reduce(op) or not _is_same(op, candidates.get(name, op))
+    }
+    sources = changed or sources
     for name, op in sources.items():
         only = len(sources) == len(candidates) == 1
         if (other := next(iter(candidates.values())) if only else candidates.get(name)) is None:
@@ -196,8 +279,14 @@ def lowered_copy(
     return copy
 
 
+def _is_same(a: Operation, b: Operation) -> bool:
+    types = ([result.type for inner in op.walk() for result in inner.results] for op in (a, b))
+    parents = {a.parent: b.parent} if a.parent and b.parent else {}
+    return a.is_structurally_equivalent(b, {**parents}) and next(types) == next(types)
+
+
 def _may_reduce(kernel: Operation) -> bool:
-    return any(op.name in (*REDUCTIONS, "func.call") for op in kernel.walk())
+    return any(op.name in (*REDUCTIONS, "func.call", "llvm.call") for op in kernel.walk())
 
 
 def _names_target(kernel: Operation) -> bool:

@@ -8,8 +8,9 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from xdsl_gpu_reduce.checking.explanation import describe_inputs, show_scalars
-from xdsl_gpu_reduce.checking.harness import Harness, Outcome
+from xdsl_gpu_reduce.checking.arguments import show_scalars
+from xdsl_gpu_reduce.checking.explanation import describe_inputs
+from xdsl_gpu_reduce.checking.harness import Harness, Outcome, Table
 from xdsl_gpu_reduce.checking.outputs import Output
 from xdsl_gpu_reduce.checking.report import Finding, Verdict
 from xdsl_gpu_reduce.checking.trials import Trials
@@ -49,13 +50,16 @@ class Orders:
     """Runs the kernels with terms that remember the order."""
 
     def __init__(self, harness: Harness) -> None:
-        self._run, self._terms = partial(harness.run, ordered=True), harness.ordered_terms
+        self._run, self._terms = (
+            partial(harness.run, table=Table.ORDERED),
+            harness.terms(Table.ORDERED),
+        )
         self._source, self._lowered = harness.source, harness.lowered
 
     def suspects(self, source: Outcome, lowered: Outcome, outputs: Sequence[Output]) -> list[Twins]:
         """`lowered` must be traced with `may_round`."""
         if not any(
-            element_of(r.op.results[0].type).floating or any(body.blocks for body in r.op.regions)
+            r.element.floating or any(body.blocks for body in r.op.regions)
             for r in source.tracker.reductions
         ):
             return []
@@ -95,7 +99,7 @@ class Orders:
         """Looks for inputs on which twins get different bits."""
         for sample in range(_SAMPLES if suspects else 0):
             arguments = trials.fractions(signed=sample % 2 == 1)
-            lowered = self._run(self._lowered, arguments, tracked=False, traced=may_round)
+            lowered = self._run(self._lowered, arguments, table=None, traced=may_round)
             if not lowered.fault and (found := self._example(suspects, lowered)):
                 return found
         return None
@@ -116,10 +120,11 @@ class Orders:
             outputs = [twin for twin in (a, b) if isinstance(twin, Output)]
             if source.fault or len(set(_terms(source, outputs))) > 1:
                 return None  # These inputs take the source another way.
+            used = self._terms.below(_terms(source, outputs)) if outputs else source.tracker.readers
             lines = (
                 f"threads {a.thread} and {b.thread} combine the same inputs "
                 "in different orders, so their bits differ",
-                f"example: with {describe_inputs(lowered.arguments, source.tracker)}, "
+                f"example: with {describe_inputs(lowered.arguments, self._terms, used)}, "
                 f"they get {' and '.join(show_scalars(bits, a.element))}",
             )
             return Finding(Verdict.WRONG, lines)

@@ -25,6 +25,10 @@ class Finding:
     """There was nothing to compare, so this finding yields to any other."""
 
 
+def undecided(*lines: str) -> Finding:
+    return Finding(Verdict.UNDECIDED, lines)
+
+
 @dataclass(frozen=True)
 class Report:
     """True if the verdict is `RIGHT`, so a test can say `assert (report := check(...)), report`."""

@@ -1,19 +1,21 @@
 """Checks one kernel at each block size."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from xdsl.ir import Operation
 
-from xdsl_gpu_reduce.checking.blind_spots import in_code, unreached
+from xdsl_gpu_reduce.checking.arguments import Scalar
+from xdsl_gpu_reduce.checking.bodies import ReductionBody
 from xdsl_gpu_reduce.checking.comparison import Comparison
-from xdsl_gpu_reduce.checking.harness import Harness, Outcome, blames_arguments
-from xdsl_gpu_reduce.checking.report import Finding, Verdict
+from xdsl_gpu_reduce.checking.harness import REDUCTIONS, Harness, Outcome, Table, blames_arguments
+from xdsl_gpu_reduce.checking.hazards import added_in_code, named, ops_of, synchronises
+from xdsl_gpu_reduce.checking.report import Finding, Verdict, undecided
 from xdsl_gpu_reduce.simulator import Sizes, as_shape
-from xdsl_gpu_reduce.simulator.machine.faults import Fault, Shape
-from xdsl_gpu_reduce.simulator.values.attributes import keyword
-from xdsl_gpu_reduce.simulator.values.terms import MAX_SIZE, Terms
+from xdsl_gpu_reduce.simulator.execution.decoder import lookup
+from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, Shape
+from xdsl_gpu_reduce.simulator.values.attributes import flag, flags_of, keyword, number
 
 # For a kernel that does not say: full and partial subgroups, few and many, odd and even.
 SAMPLE_SIZES = (1, 3, 20, 32, 33, 64, 96, 100, 192, 256, 1000, 1024)
@@ -34,46 +36,86 @@ def _sample(kernel: Operation) -> list[Shape]:
 
 class Sweep:
     def __init__(self, harness: Harness, blocks: Iterable[Sizes], grid: Sizes | None) -> None:
-        self._harness = harness
-        harness.grid = (*harness.shapes("grid", [grid]), harness.grid)[0]
-        known = harness.shapes("block", blocks)
-        self.blocks, self._guessed = known or _sample(harness.ops[0]), not known
+        self._harness, self._grids = harness, harness.shapes("grid", [grid])
+        known = harness.shapes("block", blocks) or [s.block for s in harness.sites if s.block]
+        self.blocks = list(dict.fromkeys(known)) or _sample(harness.ops[0])
+        self._guessed = not known
+        self._reductions: list[Operation] = []
+        self._bodies: list[ReductionBody] = []
         self._reached: set[Operation] = set()
         self._other_paths = False
         """Whether other arguments might take the source another way."""
 
     def run(self, advance: Callable[[], object]) -> dict[Shape, Finding]:
+        harness = self._harness
         try:
-            self._harness.decode()
+            harness.decode()
         except Fault as fault:
             return dict.fromkeys(self.blocks, Finding(Verdict.WRONG, (str(fault),)))
-        self._other_paths = self._harness.maker.guesses_integers
+        self._reductions = [op for op in ops_of(harness.source) if op.name in REDUCTIONS]
+        self._bodies = [
+            ReductionBody(op, harness.source.kernel.decoder, harness.limits)
+            for op in self._reductions
+            if op.regions and op.regions[0].blocks
+        ]
         findings: dict[Shape, Finding] = {}
         for block in self.blocks:
-            findings[block] = self._check(block)
+            findings[block] = self._check_apart_from_zeros(block)
             advance()
-        return dict(self._qualified(findings))
+        return {block: self._qualified(finding) for block, finding in findings.items()}
+
+    def _check_apart_from_zeros(self, block: Shape) -> Finding:
+        """Padding with +0.0 is common. It should neither look like a worse mistake nor hide one."""
+        harness = self._harness
+        strict = self._check(block)
+        has_nsz = any("nsz" in flags_of(op) for op in ops_of(harness.lowered))
+        pads = harness.terms(Table.PROOF).adds_positive_zero
+        is_open = strict.verdict is Verdict.UNDECIDED and "sign of a zero" in strict.lines[0]
+        is_right = strict.verdict is Verdict.RIGHT and not (has_nsz and self._added_in_code())
+        if is_right or harness.ignores_zero_sign or not (pads or has_nsz or is_open):
+            return strict
+        harness.ignores_zero_sign = True
+        lenient = self._qualified(self._check(block))
+        harness.ignores_zero_sign = False
+        if lenient.verdict is not Verdict.RIGHT:
+            return (
+                lenient
+                if lenient.verdict is Verdict.WRONG or strict.verdict is not Verdict.WRONG
+                else strict
+            )
+        if strict.verdict is Verdict.WRONG:
+            cause = ": a sum takes in +0.0, where its identity is -0.0" * pads
+            lines = (
+                f"only the sign of a zero differs{cause}",
+                *(line for line in strict.lines if line.startswith(("example", "with"))),
+            )
+        else:
+            cause = "the lowering has the flag nsz" if has_nsz else "the rules leave it open"
+            lines = (f"only the sign of a zero may differ: {cause}",)
+        verdict = Verdict.WRONG if strict.verdict is Verdict.WRONG else Verdict.UNDECIDED
+        return Finding(verdict, (*lines, "`ignore_zero_sign` accepts that"))
 
     def _check(self, block: Shape) -> Finding:
         harness = self._harness
-        harness.block = block
-        # Until the tables grow large, sizes share the terms that they have in common.
-        if max(harness.terms.size, harness.ordered_terms.size) > MAX_SIZE // 4:
-            harness.terms, harness.ordered_terms = Terms(), Terms(keeps_order=True)
         findings: list[Finding] = []
         faulty: list[Outcome] = []
-        for count in harness.maker.counts(harness.threads):
-            first = harness.first_run(count)
-            self._other_paths |= first.tracker.dependences > 0
-            if first.fault:
-                faulty.append(first)
-                continue
-            self._reached.update(reduction.op for reduction in first.tracker.reductions)
-            findings.append(finding := Comparison(harness).decide(first))
-            if finding.verdict is Verdict.WRONG:
-                has_scalars = len(first.arguments.values) > len(first.buffers)
-                notes = [f"with {first.arguments.made_up}"] * has_scalars
-                return replace(finding, lines=(*finding.lines, *notes))
+        notes: list[str] = []
+        for _ in harness.launches(block, self._grids):
+            for count in harness.maker.counts(harness.threads):
+                harness.forget_terms(*Table)
+                first = harness.first_run(count)
+                self._other_paths |= first.tracker.dependences > 0 or harness.maker.guesses_integers
+                if first.fault:
+                    if first.fault.problem is Problem.RACE:
+                        return self._source_fault(first)
+                    faulty.append(first)
+                    continue
+                findings.append(self._compare(first))
+                if findings[-1].verdict is Verdict.WRONG:
+                    return findings[-1]
+            if harness.blocks < math.prod(harness.grid):
+                size = "x".join(map(str, harness.grid))
+                notes.append(f"in the first {harness.blocks} blocks of the grid {size}")
         counted = [finding for finding in findings if not finding.idle]
         if not counted:
             return self._source_fault(faulty[0]) if faulty else findings[0]
@@ -82,13 +124,28 @@ class Sweep:
             return weakest
         lines = [line for finding in (weakest, *counted) for line in finding.lines]
         lines += (f"not checked, as the source faults: {run.arguments.made_up}" for run in faulty)
-        if harness.blocks < math.prod(harness.grid):
-            size = "x".join(map(str, harness.grid))
-            lines.append(f"in the first {harness.blocks} blocks of the grid {size}")
-        return replace(weakest, lines=tuple(dict.fromkeys(lines)))
+        notes += ["the sign of a zero is ignored"] * harness.ignores_zero_sign
+        return replace(weakest, lines=tuple(dict.fromkeys(lines + notes)))
+
+    def _compare(self, first: Outcome) -> Finding:
+        reached = {reduction.op for reduction in first.tracker.reductions}
+        self._reached |= reached
+        finding = Comparison(self._harness, first, self._bodies).decide()
+        if finding.verdict is Verdict.WRONG:
+            values = first.arguments.values
+            has_scalars = any(isinstance(value, Scalar) and not value.is_input for value in values)
+            return replace(
+                finding, lines=(*finding.lines, *[f"with {first.arguments.made_up}"] * has_scalars)
+            )
+        if self._reductions and not reached:
+            return replace(undecided("no reduction was exercised"), idle=True)
+        return finding
 
     def _source_fault(self, run: Outcome) -> Finding:
         """The source is called wrong only if nothing that we made up can be to blame."""
+        assert run.fault
+        if reason := synchronises(self._harness.source, run.fault):
+            return undecided(reason, str(run.fault))
         unfit = blames_arguments(run.fault)
         if not (unfit or self._guessed or self._other_paths):
             return Finding(Verdict.WRONG, ("the source itself is wrong:", str(run.fault)))
@@ -96,15 +153,32 @@ class Sweep:
         # A block size that we guessed may be too large for the kernel's memrefs.
         return Finding(Verdict.UNDECIDED, (reason, str(run.fault)), idle=unfit and self._guessed)
 
-    def _qualified(self, findings: dict[Shape, Finding]) -> Iterator[tuple[Shape, Finding]]:
-        """Adds what no run has shown to each finding of `RIGHT`."""
-        doubt = in_code(self._harness.source, self._harness.lowered)
-        missed = unreached(self._harness.source, self._reached)
-        if missed and self._other_paths:
-            doubt = doubt or f"{missed}; other arguments might reach it"
-        for block, finding in findings.items():
-            if finding.verdict is Verdict.RIGHT and doubt:
-                finding = Finding(Verdict.UNDECIDED, (doubt,))
-            elif finding.verdict is Verdict.RIGHT and missed:
-                finding = replace(finding, lines=(*finding.lines, missed))
-            yield block, finding
+    def _added_in_code(self) -> str | None:
+        harness = self._harness
+        for name, (op, _) in harness.globals[harness.lowered].items():
+            has_value = not flag(op, "initial_value")
+            if has_value and name not in harness.globals[harness.source]:
+                return (
+                    f"the lowering counts on what {name} holds, which an earlier launch may change"
+                )
+        for op in (*ops_of(harness.source), *ops_of(harness.lowered)):
+            if op.name == "llvm.mlir.addressof":
+                declaration = lookup(op, "global_name")
+                if number(declaration, "addr_space") < 3 and not flag(declaration, "constant"):
+                    return f"the global of {named(op)} is not compared; make it an argument"
+        return added_in_code(harness.source, harness.lowered, ["nsz"] * harness.ignores_zero_sign)
+
+    def _qualified(self, finding: Finding) -> Finding:
+        """Adds what no run has shown to a finding of `RIGHT`."""
+        if finding.verdict is not Verdict.RIGHT:
+            return finding
+        if self._reached and self._harness.is_unchanged:
+            return undecided("nothing was lowered: the two kernels are the same")
+        if reason := self._added_in_code():
+            return undecided(reason)
+        for op in (op for op in self._reductions if op not in self._reached):
+            missed = f"the {named(op)} was not exercised"
+            if self._other_paths:
+                return undecided(f"{missed}; other arguments might reach it")
+            return replace(finding, lines=(*finding.lines, missed))
+        return finding

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from xdsl_gpu_reduce.checking.arguments import Arguments
+from xdsl_gpu_reduce.checking.arguments import Arguments, scalar_terms
 from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element, integer
 from xdsl_gpu_reduce.simulator.values.terms import Input, Term, Terms
 from xdsl_gpu_reduce.simulator.values.value import regroup
@@ -74,13 +74,17 @@ class Trials:
             node = terms.nodes[term]
             assert isinstance(node, Input)
             found.setdefault(node.argument, []).append((term, node.position, thread))
+        for argument, scalar in arguments.scalar_inputs.items():  # As if a thread -1 read them.
+            found[argument] = [
+                (t, i, -1) for i, t in enumerate(scalar_terms(terms, argument, scalar))
+            ]
         self.groups: dict[int, _ArgumentInputs] = {}
         for argument, rows in found.items():
             table, element = np.array(rows), arguments.element(argument)
             self.groups[argument] = _ArgumentInputs(
                 element, table[:, 0].tolist(), table[:, 1], table[:, 2]
             )
-        self._threads = sorted(set(readers.values())) or [0]
+        self._threads = sorted({row[2] for rows in found.values() for row in rows}) or [0]
 
     def _plan(self, limit: int) -> Array:
         """A row for each trial: background, foreground, and the threads in the foreground."""
@@ -126,16 +130,29 @@ class Trials:
     def thread_count(self) -> int:
         return len(self._threads)
 
-    def fractions(self, signed: bool) -> Arguments:
-        """Numbers whose float sums and products round differently in each order."""
+    def _drawn(self, choice: int, signed: bool = False) -> Arguments:
         changes: dict[int, tuple[Array, Array]] = {}
-        for i, group in self.groups.items():
-            element, count = group.element, len(group.terms)
-            bits = draw(element, _FRACTION, count, self._random)
-            if signed and element.floating:  # Sums stay small, so early roundings survive.
+        for i in self.groups.keys() & self._arguments.memories:
+            element, count = self.groups[i].element, len(self.groups[i].terms)
+            bits = draw(element, choice, count, self._random)
+            if signed and element.floating:
                 bits = np.where(self._random.random(count) < 0.5, bits ^ element.sign, bits)
-            changes[i] = group.positions, bits
+            changes[i] = self.groups[i].positions, bits
         return self._arguments.changed(changes)
+
+    def fractions(self, signed: bool) -> Arguments:
+        """Numbers whose float sums and products round differently in each order.
+
+        With both signs sums stay small, so early roundings survive.
+        """
+        return self._drawn(_FRACTION, signed)
+
+    def ordinary(self) -> list[Arguments]:
+        """Small numbers, on which a sensible float computation loses few digits."""
+        return [self._arguments, self._drawn(_SMALL), self.fractions(signed=True)]
+
+    def extreme(self) -> list[Arguments]:
+        return [self._drawn(_ANY_SPECIAL), self._drawn(_ANY_BITS)]
 
     def leaves(self, batch: Batch) -> dict[Term, Array]:
         return {

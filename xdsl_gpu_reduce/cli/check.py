@@ -31,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a block shape, or a range of sizes such as 1..1024; may be repeated "
         "(default: the module's, else a sample)",
     )
+    parser.add_argument(
+        "--ignore-zero-sign",
+        action="store_true",
+        help="take -0.0 and +0.0 as equal, so that a sum may be padded with +0.0",
+    )
     add_kernel_arguments(parser)
 
 
@@ -48,7 +53,15 @@ def run(args: argparse.Namespace) -> Status:
 
     modules = read_pair(args)
     with progress_bar("sizes") as progress:
-        report = check(*modules, blocks=args.block, progress=progress, **kernel_options(args))
-    write_output(args.output, with_flags(f"{report}\n", "args", "blocks", "grid"))
+        report = check(
+            *modules,
+            blocks=args.block,
+            progress=progress,
+            ignore_zero_sign=args.ignore_zero_sign,
+            **kernel_options(args),
+        )
+    write_output(
+        args.output, with_flags(f"{report}\n", "args", "blocks", "grid", "ignore_zero_sign")
+    )
     statuses = {Verdict.RIGHT: Status.FINE, Verdict.WRONG: Status.WRONG}
     return statuses.get(report.verdict, Status.NO_VERDICT)

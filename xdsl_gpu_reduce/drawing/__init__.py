@@ -49,13 +49,15 @@ def draw(
         lowered = lowered_copy(module, chip, subgroup_size, tune)
     harness = next(pair_kernels(module, lowered, kernel, chip, subgroup_size, args, limits))
     size, harness.max_blocks = harness.target.lanes, 1
-    harness.block = (*harness.shapes("block", [block]), (4 * size, 1, 1))[0]
-    harness.grid = (*harness.shapes("grid", [grid]), harness.grid)[0]
+    blocks = (*harness.shapes("block", [block]), *(site.block for site in harness.sites))
+    grids = harness.shapes("grid", [grid])
+    harness.decode()
+    harness.maker.fixed.update(range(len(harness.source.parameters)))
+    next(harness.launches(next(filter(None, blocks), (4 * size, 1, 1)), grids))
     marks, lane_count = find_marks(module, lowered), -(-harness.threads // size) * size
     harness.make_tracker = partial(MarkTracker, marks=marks, lane_count=lane_count)
     if not 0 <= subgroup * size < harness.threads:
         raise Refusal(f"a block of {harness.threads} threads has no subgroup {subgroup}")
-    harness.decode()
     source = harness.first_run(harness.threads)
     if blames_arguments(source.fault):
         message = f"the made-up arguments do not suit; set `args` or another block\n{source.fault}"

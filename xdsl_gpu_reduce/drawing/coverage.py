@@ -71,7 +71,7 @@ class Coverage:
     def _compute(self) -> list[Share]:
         self._shares = shares = [Share()]
         for term, node in enumerate(self._terms.nodes[1:], 1):
-            parts = [self.of(child) for child in self._terms.children(term)]
+            parts = [self.of(child) for child in self._terms.operands(term)]
             own = [part for part in parts if part.threads.bit_count() == 1]
             anew = bool(own) and any(self.is_full(p) and p not in own for p in parts)
             if term in self._owners:
@@ -82,7 +82,11 @@ class Coverage:
             for part in own if anew else parts:
                 threads |= part.threads
             repeats = any(part.repeats for part in parts) or (
-                isinstance(node, Fold) and any(n > 1 and m in self._owners for m, n in node.members)
+                isinstance(node, Fold)
+                and any(
+                    n > 1 and m in self._owners
+                    for m, n in self._terms.members(node.function, term).items()
+                )
             )
             shares.append(Share(threads, repeats and not anew, anew, self._origins[term]))
         return shares

@@ -14,12 +14,12 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, i1
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from xdsl_gpu_reduce.checking.harness import REDUCTIONS
+from xdsl_gpu_reduce.checking.modelled import ProvingTracker
 from xdsl_gpu_reduce.ir.captures import captures
 from xdsl_gpu_reduce.simulator.execution.signatures import kernels_in
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function
 from xdsl_gpu_reduce.simulator.values.elements import Array, element_of, length_of
 from xdsl_gpu_reduce.simulator.values.terms import Input, Term
-from xdsl_gpu_reduce.simulator.values.tracking import Tracker
 from xdsl_gpu_reduce.simulator.values.value import Value
 
 Marks = dict[Operation | Block, list[tuple[SSAValue, int | None]]]
@@ -30,7 +30,7 @@ A scan's start value has None: it counts as a constant, whatever it was made fro
 
 
 @dataclass(kw_only=True)
-class MarkTracker(Tracker):
+class MarkTracker(ProvingTracker):
     marks: Marks
     lane_count: int
     uses: Counter[int] = field(default_factory=Counter[int])

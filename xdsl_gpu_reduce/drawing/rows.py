@@ -1,15 +1,21 @@
 """Turns a trace into rows of cells, and the links that lead into each row."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
-from xdsl.traits import IsTerminator
 
 from xdsl_gpu_reduce.drawing.coverage import Coverage, Share
-from xdsl_gpu_reduce.simulator.machine.trace import Access, Barrier, Event, Executed, LaneExchange
+from xdsl_gpu_reduce.simulator.machine.trace import (
+    Access,
+    Barrier,
+    Event,
+    Executed,
+    LaneExchange,
+    spread,
+)
 from xdsl_gpu_reduce.simulator.values.elements import Array
 from xdsl_gpu_reduce.simulator.values.value import Value
 
@@ -172,7 +178,7 @@ class _Builder:
             ]
         else:
             row.links.update((source, lane) for lane, source in sources.items() if source >= 0)
-        self._derive(event.op.results[:1])
+        spread(event.op.results[:1], self._derived)
 
     def _slots(self, event: Access, thread: int) -> list[Hashable]:
         buffer = self._buffers.setdefault(event.buffer, len(self._buffers))
@@ -206,14 +212,14 @@ class _Builder:
         for slot, _ in links:
             memory.cells.setdefault(slot, self._memory.get(slot, Cell(State.UNDEFINED)))
         self.rows[-1].links |= links
-        self._derive(event.op.results)
+        spread(event.op.results, self._derived)
 
     def _step(self, step: Executed) -> None:
         op = step.op
         if self._derived.isdisjoint((*op.operands, *op.results)):
             return
         if is_made := not self._derived.isdisjoint(op.operands):
-            self._derive(op.results)
+            spread(op.results, self._derived)
         # A cast of an earlier value, even a late one, is no step back.
         only_converts = is_made and len(op.operands) == 1 and not op.regions
         for result, value in zip(op.results, step.results, strict=True):
@@ -226,17 +232,6 @@ class _Builder:
                     self._settled.add(lane)
                 elif not only_converts or (share and _holds_more(share, cells[lane])):
                     cells[lane] = self._cell(share, thread)
-
-    def _derive(self, values: Iterable[SSAValue]) -> None:
-        pending = list(values)
-        while pending:
-            if (value := pending.pop()) in self._derived:
-                continue
-            self._derived.add(value)
-            for user in (use.operation for use in value.uses):
-                if user.has_trait(IsTerminator) and (parent := user.parent_op()):
-                    pending += parent.results
-                    pending += (argument for block in user.successors for argument in block.args)
 
 
 def _holds_more(share: Share, cell: Cell) -> bool:

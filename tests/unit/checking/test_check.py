@@ -272,13 +272,6 @@ def test_nothing_to_compare():
     expect(check(silent, blocks=[32]), UNDECIDED, "stores nothing")
 
 
-def test_a_result_in_a_global_is_not_compared():
-    body = f"""{block_reduce()}
-        %total = memref.get_global @total : memref<i32>
-        memref.store %r, %total[] : memref<i32>"""
-    expect(judge(body, before="memref.global @total : memref<i32>"), UNDECIDED, "memref.global")
-
-
 def test_a_reduction_that_is_not_reached():
     second = """%size = gpu.block_dim x
         %large = arith.cmpi ugt, {}, %c2000 : index

@@ -81,6 +81,14 @@ def test_where_it_is_right(body, chip, threads):
     assert verdict(body, lowered_by_mlir(body, chip), chip, threads).proved
 
 
+def test_its_first_warp_stores_to_a_slot_that_other_lanes_loaded():
+    right, wrong = (
+        verdict(BLOCK_SUM, lowered_by_mlir(BLOCK_SUM, "sm_80"), "sm_80", n) for n in (256, 96)
+    )
+    assert right.verdict is Verdict.UNDECIDED and "races with 'memref.load'" in right.text
+    assert wrong.verdict is Verdict.WRONG and "stores 2080 to byte 0" in wrong.text
+
+
 def test_a_reduction_that_it_leaves():
     body = "%r = gpu.all_reduce add %x {} : (i32) -> i32"
     report = verdict(body, lowered_by_mlir(body, "sm_80"), "sm_80", 32)

@@ -1,6 +1,7 @@
 """Finds kernels in a module, what each takes from outside, and how it is launched."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, i8
@@ -13,7 +14,8 @@ from xdsl_gpu_reduce.simulator.execution.decoder import lookup
 from xdsl_gpu_reduce.simulator.execution.kernels import known_shape, parameter_count, size_operands
 from xdsl_gpu_reduce.simulator.machine.faults import Shape
 from xdsl_gpu_reduce.simulator.memory.layout import Layout
-from xdsl_gpu_reduce.simulator.values.attributes import is_kernel, keyword, number
+from xdsl_gpu_reduce.simulator.values.attributes import constant_value, is_kernel, keyword, number
+from xdsl_gpu_reduce.simulator.values.elements import element_of
 
 Given = Mapping[str | int, Any]
 """By a parameter's name or position: a scalar's value, or a memref's shape."""
@@ -121,19 +123,28 @@ def static_shape(memref: SSAValue) -> tuple[int | None, ...]:
         source = owner.operands[0]
         if source.type.name == "memref" and None not in (inner := static_shape(source)):
             return inner
-    return Layout(memref.type).shape
+    return Layout(parameter_type(memref)).shape
 
 
 def static_number(value: SSAValue) -> int | None:
     owner = value.owner
     if not isinstance(owner, Operation):
         return None
-    if is_constant(value):
+    if owner.name in ("arith.constant", "index.constant"):
         return number(owner, "value")
+    if owner.name == "arith.index_cast" and (inner := static_number(owner.operands[0])) is not None:
+        return inner if abs(inner) < element_of(value.type).sign else None
     if owner.name == "memref.dim" and owner.operands[0].type.name == "memref":
         shape = dict(enumerate(static_shape(owner.operands[0])))
         return shape.get(-1 if (axis := static_number(owner.operands[1])) is None else axis)
     return None
+
+
+def static_scalar(value: SSAValue) -> Any:
+    """If it is a constant, a number or a list with one for each element."""
+    if not (isinstance(value.owner, Operation) and is_constant(value)):
+        return static_number(value)
+    return element_of(value.type).decode(constant_value(value.owner).bits.ravel()).tolist()
 
 
 def _static(sizes: Sequence[SSAValue]) -> Shape | None:
@@ -148,11 +159,23 @@ def promised(kernel: Operation, what: str) -> Shape | None:
     return known_shape(kernel, what)
 
 
-def launched(kernel: Operation, what: str) -> list[Shape]:
-    """Each `block` or `grid` that the kernel is known to be launched with."""
-    if shape := promised(kernel, what):
-        return [shape]
-    root = kernel.get_toplevel_object()
-    calls = (op for op in root.walk() if op.name == "gpu.launch_func")
-    shapes = (_static(size_operands(op, what)) for op in calls if lookup(op, "kernel") is kernel)
-    return list(dict.fromkeys(filter(None, shapes)))
+@dataclass(frozen=True)
+class LaunchSite:
+    """The sizes are None unless they are constants."""
+
+    block: Shape | None
+    grid: Shape | None
+    arguments: Sequence[SSAValue]
+
+
+def launch_sites(kernel: Operation) -> list[LaunchSite]:
+    """Each `gpu.launch_func` of the kernel. With none, what the kernel itself promises."""
+    own = LaunchSite(promised(kernel, "block"), promised(kernel, "grid"), parameters(kernel))
+    sites: list[LaunchSite] = []
+    for op in kernel.get_toplevel_object().walk():
+        if op.name == "gpu.launch_func" and lookup(op, "kernel") is kernel:
+            block, grid = (_static(size_operands(op, what)) for what in ("block", "grid"))
+            end = len(op.operands) - (getattr(op, "asyncObject", None) is not None)
+            arguments = op.operands[end - len(own.arguments) : end]
+            sites.append(LaunchSite(own.block or block, own.grid or grid, arguments))
+    return sites or [own]

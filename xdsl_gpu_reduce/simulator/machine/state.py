@@ -140,13 +140,9 @@ class Machine:
         """
         if value.cause is not None:
             self.require_defined(op, value, f"uses an undefined value for {use}")
-        self.note_dependence(op, value)
+        if self.tracker:
+            self.tracker.decide(op, value, self.active)
         return value.bits
-
-    def note_dependence(self, op: Operation, value: Value) -> None:
-        if self.tracker and value.terms is not None and self.first(value.terms):
-            self.tracker.first_dependence = self.tracker.first_dependence or op
-            self.tracker.dependences += 1
 
     def index(self, op: Operation, value: Value, use: str = "an address") -> Index:
         """As `deciding_bits`, for an `index`: a plain integer if all threads agree."""
@@ -173,7 +169,7 @@ class Machine:
         cause = np.where(where, cause, 0 if value.cause is None else value.cause)
         terms = value.terms
         if self.tracker:
-            unknown = self.tracker.undefined(element.width)
+            unknown = self.tracker.terms.undefined(element.width, poison)
             terms = np.where(where, unknown, 0 if terms is None else terms)
         return Value(value.bits, undefined, cause, terms)
 

@@ -1,9 +1,10 @@
 """What a run did, step by step, for those who want to watch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import IsTerminator
 
 from xdsl_gpu_reduce.simulator.machine.faults import over_limit
 from xdsl_gpu_reduce.simulator.values.elements import Array
@@ -70,3 +71,18 @@ class Trace:
                 self._room -= value.bits.nbytes + (0 if value.terms is None else value.terms.nbytes)
         if self._room < 0:
             raise over_limit(event.op, "memory", "is traced too often for the memory limit")
+
+
+def spread(values: Iterable[SSAValue], known: set[SSAValue], through_ops: bool = False) -> None:
+    """Adds the values to `known`, with those that terminators, or else any ops, make of them."""
+    pending = list(values)
+    while pending:
+        if (value := pending.pop()) in known:
+            continue
+        known.add(value)
+        for user in (use.operation for use in value.uses):
+            if user.has_trait(IsTerminator) and (parent := user.parent_op()):
+                pending += parent.results
+                pending += (argument for block in user.successors for argument in block.args)
+            elif through_ops:
+                pending += user.results

@@ -121,7 +121,7 @@ class Buffer:
             keeps = None
             if self.space is Space.GLOBAL and mode is Mode.STORE:
                 old = from_words(self.bytes.view(word.dtype)[where], element)
-                keeps = element.same(old, bits).all(axis=1)
+                keeps = np.asarray(element.same(old, bits).all(axis=1))
             repeats = self.races.touch(m, touch, keeps)
             if repeats is not None and repeats.any() and self.shadow:
                 new = value.rearranged(lambda array: rows(array)[repeats])

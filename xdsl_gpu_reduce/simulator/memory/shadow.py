@@ -21,7 +21,7 @@ class Shadow:
     def __init__(self, tracker: Tracker, octets: Array) -> None:
         self._tracker, self._octets = tracker, octets
         self._cells = np.zeros(len(octets), np.int64)
-        self._untouched = 256 * tracker.undefined(8)
+        self._untouched = 256 * tracker.terms.undefined(8)
         self._input: tuple[int, Element] | None = None
         self.writers: Array = np.zeros(len(octets), np.int16)
         """For each byte, one more than the last thread that stored to it, or 0."""

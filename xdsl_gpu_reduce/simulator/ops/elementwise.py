@@ -11,7 +11,7 @@ from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Machine
 from xdsl_gpu_reduce.simulator.values import arithmetic
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function, binary, function
-from xdsl_gpu_reduce.simulator.values.attributes import constant_value, data, flag, number
+from xdsl_gpu_reduce.simulator.values.attributes import constant_value, data, flags_of, number
 from xdsl_gpu_reduce.simulator.values.elements import (
     I1,
     I64,
@@ -23,13 +23,16 @@ from xdsl_gpu_reduce.simulator.values.value import POISON, Value, choose, unifor
 
 
 def lift(op: Operation, f: Function) -> Call:
-    """`f` as a function of values, on behalf of `op`."""
+    """`f` as a function of values, on behalf of `op` and with its flags."""
+    f = f.with_flags(f.flags | flags_of(op))
 
     def run(m: Machine, *operands: Value) -> Value:
         bits = [operand.bits for operand in operands]
         result = Value(f.compute(*bits))
         if m.tracker:
             result.terms = m.tracker.apply(f, operands, m.active)
+            if f.flags or f.trap:
+                m.tracker.note_hazard(op, f, result, operands[-1])
         for operand in operands:
             if operand.undefined is not None:
                 result = _pass_undefined(f, operands, result)
@@ -41,7 +44,10 @@ def lift(op: Operation, f: Function) -> Call:
             where = f.poison[0](*bits)
             if result.cause is not None:
                 where = where & (result.cause == 0)  # The earlier cause tells more.
+            terms = result.terms
             result = m.undefine(op, result, f.result, where, f.poison[1], poison=True)
+            if terms is not None and result.terms is not None:  # Other inputs may give no poison.
+                result.terms = np.where(terms, terms, result.terms)
         return result
 
     return run
@@ -83,7 +89,7 @@ _LLVM = {
     **{"intr.fmuladd": "fma", "intr.powi": "fpowi", "intr.usub.sat": "usub_sat"},
     **{"intr.rint": "roundeven", "intr.nearbyint": "roundeven"},
 }
-_ALIASES = {
+ELEMENTWISE = {
     "arith.index_cast": "extsi",
     "arith.index_castui": "extui",
     "index.casts": "extsi",
@@ -94,32 +100,18 @@ _ALIASES = {
     **{f"{dialect}.{name}": name for dialect in ("arith", "math") for name in arithmetic.NAMES},
     **{f"llvm.{name}": ours for name, ours in _LLVM.items()},
 }
-# The properties that make a result poison, and the flags that `function` has for them.
-_PROMISES = {
-    "isExact": "exact",
-    "isDisjoint": "disjoint",
-    "nonNeg": "nneg",
-    "is_zero_poison": "nonzero",
-    "is_int_min_poison": "nmin",
-}
 
 
-def _flags(op: Operation) -> frozenset[str]:
-    bits = number(op, "overflowFlags")
-    wraps = data(op, "overflowFlags") or ["nsw"] * (bits & 1) + ["nuw"] * (bits >> 1)
-    return frozenset((*map(str, wraps), *(_PROMISES[name] for name in _PROMISES if flag(op, name))))
-
-
-@handles(*_ALIASES.keys() - {"llvm.icmp"})
+@handles(*ELEMENTWISE.keys() - {"llvm.icmp"})
 def decode_elementwise(op: Operation, decoder: Decoder) -> RunOp:
     operands = tuple(element_of(operand.type) for operand in op.operands)
-    name, result = _ALIASES[op.name], element_of(op.results[0].type)
+    name, result = ELEMENTWISE[op.name], element_of(op.results[0].type)
     if name in ("extsi", "extui") and result.width <= operands[0].width:
         name = "trunci"
     mode = number(op, "predicate") or number(op, "roundingmode")
     if op.name == "index.cmp":
         mode = arithmetic.PREDICATES.index(data(op, "pred"))
-    return lift(op, function(name, operands, result, mode, _flags(op)))
+    return lift(op, function(name, operands, result, mode))
 
 
 def lift_comparison(op: Operation, predicate: str, element: Element) -> Call:

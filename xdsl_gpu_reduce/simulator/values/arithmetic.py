@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from xdsl_gpu_reduce.simulator.values.elements import (
 )
 
 Compute = Callable[..., Array]
+_FAST_MATH = frozenset(("nnan", "ninf", "nsz", "reassoc", "arcp", "contract", "afn"))
+_ROUNDING = ("addf", "mulf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,19 @@ class Function:
     """Where the result is poison, and why."""
     trap: tuple[Compute, str] | None
     """Where executing the op is undefined behaviour, and why."""
+    predicate: int
+    flags: frozenset[str]
+
+    @cached_property
+    def fast_math(self) -> frozenset[str]:
+        return self.flags & _FAST_MATH
+
+    @cached_property
+    def may_be_poison(self) -> bool:
+        return self.poison is not None or not self.flags.isdisjoint(("nnan", "ninf"))
+
+    def with_flags(self, flags: frozenset[str]) -> "Function":
+        return function(self.name, self.operands, self.result, self.predicate, flags)
 
 
 def function(
@@ -49,7 +64,10 @@ def function(
     """`name` is one of `NAMES`. `predicate` numbers a comparison's, or `truncf`'s rounding mode.
 
     `flags` are promises that make the result poison if broken: `nsw`, `nuw`, `exact`, `_BROKEN`'s.
+    They may also be of fast-math, which only `check` gives a meaning.
     """
+    if identity(name, result) is not None:  # Flags that allow nothing new here are dropped.
+        flags -= {"reassoc", "arcp", "afn", *["contract"] * (name not in _ROUNDING)}
     return _function(name, operands, result, predicate, flags)
 
 
@@ -66,8 +84,8 @@ def _function(
         compute = partial(_CASTS[name], source, result)
     else:
         compute = partial(_SAME_TYPE[name], result)
-    poison = _poison(name, source, result, compute, flags)
-    return Function(name, operands, result, compute, poison, _trap(name, source))
+    poison = _poison(name, source, result, compute, flags - _FAST_MATH)
+    return Function(name, operands, result, compute, poison, _trap(name, source), predicate, flags)
 
 
 def binary(name: str, element: Element) -> Function:
@@ -85,6 +103,7 @@ def arith_name(kind: str, element: Element) -> str:
 
 
 @cache
+@cache
 def identity(name: str, e: Element) -> int | None:
     """The neutral element's bits, for the ops that are associative and commutative."""
     if e.floating is None:
@@ -97,7 +116,7 @@ def identity(name: str, e: Element) -> int | None:
 
 def rounds(function: Function) -> bool:
     """Whether the order of a fold by this function can change the result."""
-    return function.name in ("addf", "mulf")
+    return function.name in _ROUNDING
 
 
 def _each(scalar: Callable[..., Any], *arrays: Array) -> Array:

@@ -50,6 +50,26 @@ def keyword(op: Operation, name: str) -> str:
     return str(data(op, name))
 
 
+# The properties that make a result poison, and the flags that `function` has for them.
+_PROMISES = {
+    "isExact": "exact",
+    "isDisjoint": "disjoint",
+    "nonNeg": "nneg",
+    "is_zero_poison": "nonzero",
+    "is_int_min_poison": "nmin",
+}
+
+
+def flags_of(op: Operation) -> frozenset[str]:
+    """Those that can make a result poison, and those of fast-math."""
+    bits = number(op, "overflowFlags")
+    flags = [*map(str, data(op, "overflowFlags") or ["nsw"] * (bits & 1) + ["nuw"] * (bits >> 1))]
+    flags += (_PROMISES[name] for name in _PROMISES if flag(op, name))
+    for name in ("fastmath", "fastmathFlags"):
+        flags += (each.value for each in data(op, name) or ())
+    return frozenset(flags)
+
+
 def is_kernel(op: Operation) -> bool:
     if op.name == "llvm.func" and "_kernelcc" in str(op.get_attr_or_prop("CConv")):
         return True

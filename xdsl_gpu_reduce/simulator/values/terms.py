@@ -2,24 +2,42 @@
 
 Equal expressions get the same number. So two kernels whose outputs get the same numbers agree
 on all inputs, up to the order of float sums and products. Packing into words and unpacking
-cancel, and identities vanish, so that neither hides an equality.
+cancel, and identities vanish, so that neither hides an equality. An op's flags are part of its
+term, and no simplification drops an operand that may be poison.
 """
 
+import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.simulator.values.arithmetic import Function, identity, rounds
+from xdsl_gpu_reduce.simulator.values.arithmetic import (
+    PREDICATES,
+    Function,
+    binary,
+    identity,
+    rounds,
+)
+from xdsl_gpu_reduce.simulator.values.elements import I1
 
 Term = int
 """A positive term is an index into `Terms.nodes`. A negative one is the constant `~term`."""
 
-ZERO: Term = ~0
-MAX_SIZE = 4_000_000
+ZERO, ONE = ~0, ~1
+MAX_SIZE = 1_500_000
+_PRIME = 2**128 - 159
+_COUNTING = ("addi", "muli", "addf", "mulf")
+"""The folds in which it matters how often a member occurs."""
+_AS_LOGIC = {"addi": "xori", "subi": "xori", "maxui": "ori", "minsi": "ori"} | dict.fromkeys(
+    ("muli", "minui", "maxsi"), "andi"
+)
+"""What these ops do to i1."""
 
 
 class Input(NamedTuple):
@@ -29,7 +47,8 @@ class Input(NamedTuple):
 
 
 class Undefined(NamedTuple):
-    width: int
+    name: str
+    """`poison` or `undefined`, and the width."""
 
 
 class Piece(NamedTuple):
@@ -45,10 +64,19 @@ class Bits(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """An associative and commutative function of its members, each with its count."""
+    """An associative and commutative function of a multiset of members.
+
+    Copying the members at each step would make a long row quadratic. So a part may be a fold by
+    the same function, which stands for its members, and folds are told apart by a digest: the sum
+    of a 128-bit hash for each member.
+    """
 
     function: Function
-    members: frozenset[tuple[Term, int]]
+    parts: tuple[Term, ...]
+    digest: int
+    lowest: Term
+    highest: Term
+    """Bounds on the members' numbers, which often show that two folds share none."""
 
 
 class Apply(NamedTuple):
@@ -60,23 +88,39 @@ Node = Input | Undefined | Bits | Fold | Apply
 
 
 class Terms:
-    def __init__(self, keeps_order: bool = False) -> None:
+    def __init__(self, keeps_order: bool = False, ignores_zero_sign: bool = False) -> None:
         self._keeps_order = keeps_order
         """Float sums and products stay nested, so that equal terms mean equal bits."""
-        self.nodes: list[Node] = [Undefined(0)]
+        self.ignores_zero_sign = ignores_zero_sign
+        self.adds_positive_zero = False
+        """A float sum has taken in the constant +0.0, which is not quite its identity."""
+        self.nodes: list[Node] = [Undefined("")]
         self.widths = [0]
         self.size = 0
-        self._numbers: dict[Node, Term] = {}
+        self._may_be_poison: set[Term] = set()
+        self._numbers: dict[object, Term] = {}
         self._appliers: dict[Function, Callable[..., Term]] = {}
 
     def intern(self, node: Node, width: int) -> Term:
-        term = self._numbers.setdefault(node, len(self.nodes))
-        if term == len(self.nodes):
-            self.nodes.append(node)
-            self.widths.append(width)
-            self.size += 4 + (len(node.members) // 4 if isinstance(node, Fold) else 0)
-            if self.size > MAX_SIZE:
-                raise Refusal("the kernel computes too many values to track; use smaller inputs")
+        key = (node.function, node.digest) if isinstance(node, Fold) else node
+        term = self._numbers.setdefault(key, len(self.nodes))
+        if term < len(self.nodes):
+            return term
+        self.nodes.append(node)
+        self.widths.append(width)
+        self.size += 1 + (len(node.parts) >> 5 if isinstance(node, Fold) else 0)
+        if self.size > MAX_SIZE:
+            raise Refusal("the kernel computes too many values to track; use smaller inputs")
+        if (isinstance(node, Fold | Apply) and node.function.may_be_poison) or (
+            self._may_be_poison and not self._may_be_poison.isdisjoint(self.children(term))
+        ):
+            self._may_be_poison.add(term)
+        return term
+
+    def undefined(self, width: int, poison: bool = False) -> Term:
+        term = self.intern(Undefined(f"{'poison' if poison else 'undefined'} {width}"), width)
+        if poison:
+            self._may_be_poison.add(term)
         return term
 
     def node(self, term: Term) -> Node | None:
@@ -86,93 +130,194 @@ class Terms:
         match self.node(term):
             case Bits(pieces):
                 return [piece.source for piece in pieces]
-            case Fold(_, members):
-                return [member for member, _ in members]
-            case Apply(_, operands):
+            case Fold(_, operands) | Apply(_, operands):
                 return operands
             case _:
                 return ()
 
-    def below(self, roots: Iterable[Term]) -> list[Term]:
+    def members(
+        self, function: Function, term: Term, closed: Container[Term] = ()
+    ) -> Mapping[Term, int]:
+        """What `term` folds by `function`, and how often. Any other term is its own member.
+
+        So is a part that is `closed`.
+        """
+        found: dict[Term, int] = {}
+        counts, pending = {term: 1}, [-term]
+        while pending:  # Users come first, so that a part that is shared is opened once.
+            count = counts.pop(inner := -heapq.heappop(pending))
+            fold = None if inner != term and inner in closed else self._nested(function, inner)
+            if fold is None:
+                found[inner] = count
+            for part in fold.parts if fold else ():
+                if part not in counts:
+                    heapq.heappush(pending, -part)
+                counts[part] = counts.get(part, 0) + count
+        return found
+
+    def operands(self, term: Term) -> Sequence[Term]:
+        """As `children`, but of a fold the members."""
+        node = self.node(term)
+        if isinstance(node, Fold) and self._nested(node.function, term):
+            return list(self.members(node.function, term))
+        return self.children(term)
+
+    def below(
+        self,
+        roots: Iterable[Term],
+        children: Callable[[Term], Iterable[Term]] | None = None,
+        skipped: Container[Term] = (),
+    ) -> list[Term]:
         """The roots and all they are made of, constants aside, operands before their users."""
-        seen = {root for root in roots if root > 0}
-        pending = list(seen)
+        seen: set[Term] = set()
+        pending, children = [roots], children or self.children
         while pending:
-            for child in self.children(pending.pop()):
-                if child > 0 and child not in seen:
-                    seen.add(child)
-                    pending.append(child)
+            for term in pending.pop():
+                if term > 0 and term not in seen and term not in skipped:
+                    seen.add(term)
+                    pending.append(children(term))
         return sorted(seen)
 
     def apply(self, function: Function, columns: Iterable[Iterable[Term]]) -> list[Term]:
         """Takes a column for each operand. A result is 0 if the inputs have no part in it."""
         if function not in self._appliers:
+            same = (
+                function.with_flags(function.flags - {"nsz"})
+                if self.ignores_zero_sign
+                else function
+            )
+            if function.result is I1 and function.name in _AS_LOGIC and not function.flags:
+                same = binary(_AS_LOGIC[function.name], I1)
 
             def applier(*operands: Term) -> Term:
-                return max(self._apply(function, operands), 0)
+                return max(self._apply(same, operands), 0)
 
-            self._appliers[function] = cache(applier)
+            self._appliers[function] = lru_cache(1 << 14)(applier)
         return list(map(self._appliers[function], *columns))
 
     def _apply(self, function: Function, operands: tuple[Term, ...]) -> Term:
+        """Any constant stands for a result that does not depend on the inputs."""
         if max(operands) < 0 and not rounds(function):
             return ZERO
+        name, a = function.name, operands[0]
         if (pieces := self._as_pieces(function, operands)) is not None:
             return self.join(pieces)
-        if function.name == "select" and (operands[0] < 0 or operands[1] == operands[2]):
-            return operands[2 if operands[0] == ZERO else 1]
-        neutral = identity(function.name, function.result)
-        if neutral is not None and function.poison is None:
-            return self._fold(function, operands, ~neutral)
+        if name == "select":
+            if a < 0 or (operands[1] == operands[2] and a not in self._may_be_poison):
+                return operands[2 if a == ZERO else 1]
+        elif name in ("cmpi", "ctpop"):
+            if (vote := self._as_vote(function, operands)) is not None:
+                return vote
+        elif function.poison is None and identity(name, function.result) is not None:
+            return self._fold(function, *operands)
         return self.intern(Apply(function, operands), function.result.width)
 
-    def members(self, function: Function, term: Term) -> Iterable[tuple[Term, int]]:
+    def _nested(self, function: Function, term: Term) -> Fold | None:
         node = self.node(term)
-        nests = self._keeps_order and rounds(function)
-        if isinstance(node, Fold) and node.function is function and not nests:
-            return node.members
-        return ((term, 1),)
+        if isinstance(node, Fold) and node.function is function:
+            return None if self._keeps_order and rounds(function) else node
+        return None
 
-    def _fold(self, function: Function, operands: tuple[Term, ...], neutral: Term) -> Term:
+    def _fold(self, function: Function, *operands: Term) -> Term:
         element, name = function.result, function.name
-        counts = Counter(dict(self.members(function, operands[0])))
-        for member, count in self.members(function, operands[1]):
-            counts[member] += count
-        if not rounds(function):
-            constants = [~m for m in counts if m < 0 for _ in range(counts[m])]
-            if len(constants) == 2:
-                counts = Counter({m: count for m, count in counts.items() if m > 0})
-                bits = np.array(constants, element.dtype)
-                counts[~int(function.compute(bits[:1], bits[1:])[0])] = 1
-            absorbing = {"andi": ZERO, "muli": ZERO, "ori": ~element.ones}.get(name)
-            if absorbing in counts:
-                return ZERO
-        del counts[neutral]
-        if name == "xori":
-            counts = {member: 1 for member, count in counts.items() if count % 2}
-        elif name not in ("addi", "muli", "addf", "mulf"):
-            counts = dict.fromkeys(counts, 1)
-        if len(counts) <= 1 and sum(counts.values()) <= 1:
-            return next(iter(counts), neutral)
-        return self.intern(Fold(function, frozenset(counts.items())), element.width)
+        neutral = ~(identity(name, element) or 0)
+        if function.may_be_poison and not rounds(function):  # The identity is a NaN or infinite.
+            return self._join_parts(function, self._without_repeats(function, list(operands)))
+        parts = [operand for operand in operands if operand != neutral]
+        if name == "addf" and ZERO in operands:
+            self.adds_positive_zero = True
+            if self.ignores_zero_sign or "nsz" in function.flags:
+                parts = [part for part in parts if part != ZERO]
+        if rounds(function):
+            return self._join_parts(function, parts) if parts else neutral
+        # Exact constants become one, which is kept outermost: the last part.
+        opened: list[Term] = []
+        for part in parts:
+            fold = self._nested(function, part)
+            opened += fold.parts if fold and fold.lowest < 0 else [part]
+        constant, parts = neutral, [part for part in opened if part > 0]
+        for other in (part for part in opened if part < 0):
+            bits = np.array([~constant, ~other], element.dtype)
+            constant = (
+                other if constant == neutral else ~int(function.compute(bits[:1], bits[1:])[0])
+            )
+        droppable = self._may_be_poison.isdisjoint(parts)
+        if droppable and constant == {"andi": ZERO, "muli": ZERO, "ori": ~element.ones}.get(name):
+            return constant
+        if name not in _COUNTING and (droppable or name != "xori"):
+            parts = self._without_repeats(function, parts)
+        if len(parts) > 1:
+            parts = [self._join_parts(function, parts)]
+        parts += [constant] * (constant != neutral)
+        return self._join_parts(function, parts) if parts else neutral
+
+    def _without_repeats(self, function: Function, parts: list[Term]) -> list[Term]:
+        bounds = sorted(self._summary(function, part)[1:] for part in parts)
+        if all(lower[1] < upper[0] for lower, upper in pairwise(bounds)):
+            return parts
+        counts: Counter[Term] = Counter()
+        for part in parts:
+            counts.update(self.members(function, part))
+        return [m for m, count in counts.items() if count % 2 or function.name != "xori"]
+
+    def _summary(self, function: Function, part: Term) -> tuple[int, Term, Term]:
+        fold = self._nested(function, part)
+        return fold[2:] if fold else (_hash(part), part, part)
+
+    def _join_parts(self, function: Function, parts: Sequence[Term]) -> Term:
+        if len(parts) == 1 and not function.flags:
+            return parts[0]
+        digests, lowest, highest = zip(*(self._summary(function, p) for p in parts), strict=True)
+        fold = Fold(function, tuple(parts), sum(digests) % _PRIME, min(lowest), max(highest))
+        return self.intern(fold, function.result.width)
+
+    def _as_vote(self, function: Function, operands: tuple[Term, ...]) -> Term | None:
+        """A count of, or a test on, a word of single bits such as a ballot: a fold of the bits."""
+        word, other = max(operands), min(operands)
+        node, width = self.node(word), function.operands[0].width
+        pieces = node.pieces if isinstance(node, Bits) else [Piece(word, 0, width)]
+        if word in self._may_be_poison or any(p.source > 0 and p.width > 1 for p in pieces):
+            return None
+        tests = function.name == "cmpi"
+        if tests and (other > 0 or PREDICATES[function.predicate] not in ("eq", "ne")):
+            return None
+        bits = [self.join([Piece(word, at, 1)]) for at in range(width)]
+        if not tests:
+            widened = (self.join([Piece(b, 0, 1), Piece(ZERO, 0, width - 1)]) for b in bits)
+            return self._fold(binary("addi", function.result), *widened)
+        equal, xor = PREDICATES[function.predicate] == "eq", binary("xori", I1)
+        outcomes = (self._fold(xor, b, ~(~other >> at & 1 ^ equal)) for at, b in enumerate(bits))
+        return self._fold(binary("andi" if equal else "ori", I1), *outcomes)
 
     def _as_pieces(self, function: Function, operands: tuple[Term, ...]) -> list[Piece] | None:
         """The result as bit fields of the operands, if the op only moves bits."""
         a, b = operands[0], operands[-1]
-        width = function.result.width
+        width, before = function.result.width, function.operands[0].width
+
+        def cannot_overflow(kept: int) -> bool:
+            """The bits above `kept`, and for `nsw` the new sign too, are known to be zero."""
+            kept -= "nsw" in function.flags
+            return not function.flags or self.join([Piece(a, kept, before - kept)]) == ZERO
+
         match function.name:
-            case "bitcast" | "trunci":
+            case "bitcast" | "trunci" if width == before or cannot_overflow(width):
                 return [Piece(a, 0, width)]
-            case "extui":
-                kept = function.operands[0].width
-                return [Piece(a, 0, kept), Piece(ZERO, 0, width - kept)]
-            case "shli" if -width <= b < 0:
+            case "extui" if not function.flags:
+                return [Piece(a, 0, before), Piece(ZERO, 0, width - before)]
+            case "select" if operands[1:] == (ONE, ZERO):
+                return [Piece(a, 0, 1), Piece(ZERO, 0, width - 1)]
+            case "shli" if -width <= b < 0 and (b == ZERO or cannot_overflow(width - ~b)):
                 return [Piece(ZERO, 0, ~b), Piece(a, 0, width - ~b)]
-            case "shrui" if -width <= b < 0:
+            case "shrui" if -width <= b < 0 and not function.flags:
                 return [Piece(a, ~b, width - ~b), Piece(ZERO, 0, ~b)]
-            case "andi" if min(a, b) < 0 and (mask := ~min(a, b)) & mask + 1 == 0:
-                kept = mask.bit_length()
-                return [Piece(max(a, b), 0, kept), Piece(ZERO, 0, width - kept)]
+            case "andi" if min(a, b) < ZERO:
+                word, mask = max(a, b), ~min(a, b)
+                if mask & mask + 1 and not isinstance(self.nodes[word], Bits):
+                    return None
+                runs = [
+                    (kept, [*at]) for kept, at in groupby(range(width), lambda i: mask >> i & 1)
+                ]
+                return [Piece(word if kept else ZERO, at[0], len(at)) for kept, at in runs]
             case "ori" if all(t < 0 or isinstance(self.nodes[t], Bits) for t in operands):
                 return self._interlock(a, b, width)
             case _:
@@ -180,15 +325,18 @@ class Terms:
 
     def _interlock(self, a: Term, b: Term, width: int) -> list[Piece] | None:
         """`a | b`, if at each bit one of them is known to be zero."""
+        sides = [list(self._split(Piece(term, 0, width)))[::-1] for term in (a, b)]
         pieces: list[Piece] = []
-        offset = 0
-        while offset < width:
-            step = min(next(self._split(Piece(t, offset, width - offset))).width for t in (a, b))
-            x, y = (next(self._split(Piece(t, offset, step))) for t in (a, b))
-            if ZERO not in (x.source, y.source):
+        while sides[0]:
+            step = min(side[-1].width for side in sides)
+            heads: list[Piece] = []
+            for side in sides:
+                source, offset, whole = side.pop()
+                heads += self._split(Piece(source, offset, step))
+                side += self._split(Piece(source, offset + step, whole - step))
+            if len(heads) > 2 or ZERO not in (heads[0].source, heads[1].source):
                 return None
-            pieces.append(y if x.source == ZERO else x)
-            offset += step
+            pieces.append(heads[heads[0].source == ZERO])
         return pieces
 
     def _split(self, piece: Piece) -> Iterator[Piece]:
@@ -196,19 +344,25 @@ class Terms:
         source, offset, width = piece
         if width == 0:
             return
+        is_poisonous = source in self._may_be_poison
         match self.node(source):
             case None:
                 yield Piece(~(~source >> offset & (1 << width) - 1), 0, width)
             case Bits(pieces):
-                for inner in pieces:
-                    start, end = max(offset, 0), min(offset + width, inner.width)
-                    if start < end:
-                        yield from self._split(
-                            Piece(inner.source, inner.offset + start, end - start)
-                        )
-                    offset -= inner.width
+                inside = overlap(pieces, offset, width)
+                if is_poisonous and self._may_be_poison & (
+                    {inner.source for inner in pieces} - {inner.source for inner in inside}
+                ):
+                    yield piece  # Poison in one field spoils the whole word.
+                    return
+                for inner in inside:
+                    yield from self._split(inner)
             case Apply(f, (a,)) if f.name == "extsi" and offset + width <= self.widths[a]:
                 yield from self._split(Piece(a, offset, width))
+            case Fold(f) if f.name == "addi" and (offset, width) == (0, 1) and not is_poisonous:
+                odd = [m for m, count in self.members(f, source).items() if count % 2]
+                parity = self._fold(binary("xori", I1), *(self.join([Piece(m, 0, 1)]) for m in odd))
+                yield from self._split(Piece(parity, 0, 1))
             case _:
                 yield piece
 
@@ -227,3 +381,19 @@ class Terms:
         if len(joined) == 1 and (source < 0 or width == self.widths[source]):
             return source
         return self.intern(Bits(tuple(joined)), sum(piece.width for piece in joined))
+
+
+def overlap(pieces: Iterable[Piece], offset: int, width: int) -> list[Piece]:
+    """Bits `offset` to `offset + width` of the pieces, side by side."""
+    found: list[Piece] = []
+    for piece in pieces:
+        start, end = max(offset, 0), min(offset + width, piece.width)
+        if start < end:
+            found.append(Piece(piece.source, piece.offset + start, end - start))
+        offset -= piece.width
+    return found
+
+
+@lru_cache(1 << 14)
+def _hash(term: Term) -> int:
+    return int.from_bytes(blake2b(b"%x" % term, digest_size=16).digest())

@@ -1,5 +1,6 @@
 """Follows the inputs through a run: gives each element of each value its term."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,7 +11,7 @@ from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function, rounds
 from xdsl_gpu_reduce.simulator.values.elements import Array, Element
-from xdsl_gpu_reduce.simulator.values.terms import Fold, Piece, Term, Terms, Undefined
+from xdsl_gpu_reduce.simulator.values.terms import ZERO, Fold, Piece, Term, Terms, overlap
 from xdsl_gpu_reduce.simulator.values.value import Value, masked
 
 _T = TypeVar("_T")
@@ -18,13 +19,14 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Reduction:
-    """One execution of an unlowered reduction."""
+    """One execution of an unlowered reduction. One of several values has a record for each."""
 
     op: Operation
     operand: Value
     result: Value
     group: Array
     """The same number for the threads of a block that reduce together; -1 for those absent."""
+    element: Element
 
 
 @dataclass
@@ -34,6 +36,10 @@ class Tracker:
     """An op at which data chose a path, an address or a lane: the terms hold for this run only."""
     dependences: int = 0
     """How often an input decided one, outside the bodies of unlowered reductions."""
+    decisions: set[tuple[Term, int]] = field(default_factory=set[tuple[Term, int]])
+    """The terms that did so, with their bits."""
+    hazards: dict[Term, Operation] = field(default_factory=dict[Term, Operation])
+    """The results of ops that have flags or may trap, whether they are used or not."""
     reductions: list[Reduction] = field(default_factory=list[Reduction])
     readers: dict[Term, int] = field(default_factory=dict[Term, int])
     """The thread that first loaded each input."""
@@ -56,19 +62,53 @@ class Tracker:
             if (terms := reduction.operand.terms) is None:
                 continue
             terms = np.where(reduction.group >= 0, terms, 0)
+            holders = Counter(terms.ravel().tolist())
             for term, thread in zip(
                 terms[terms > 0].tolist(), terms.nonzero()[1].tolist(), strict=True
             ):
                 node = self.terms.node(term)
                 # A thread's own running sum dissolves into the reduction's.
-                parts = self.terms.children(term) if isinstance(node, Fold) else ()
+                parts = self.terms.operands(term) if isinstance(node, Fold) else ()
                 found.update({part: thread for part in parts if part > 0 and part not in found})
-                if np.count_nonzero(terms == term) == 1 or term not in found:
+                if holders[term] == 1 or term not in found:
                     found[term] = thread
         return found
 
-    def undefined(self, width: int) -> Term:
-        return self.terms.intern(Undefined(width), width)
+    def decide(self, op: Operation, value: Value, active: Array) -> None:
+        """`value` chooses a path, an address or a lane in the active threads."""
+        if value.terms is None:
+            return
+        terms, bits, active = np.broadcast_arrays(value.terms, value.bits, active)
+        if (chosen := active & (terms > 0)).any():
+            self.first_dependence = self.first_dependence or op
+            self.dependences += 1
+            self.decisions.update(zip(terms[chosen].tolist(), bits[chosen].tolist(), strict=True))
+
+    def note_hazard(self, op: Operation, function: Function, result: Value, divisor: Value) -> None:
+        """For a function with flags, or one that traps on a divisor of 0 or -1."""
+        if result.terms is None:
+            return
+        if (
+            function.flags
+            or divisor.terms is not None
+            or (divisor.bits == function.result.ones).any()
+        ):
+            self.hazards.update(dict.fromkeys(result.terms[result.terms > 0].tolist(), op))
+
+    def ballot(self, predicate: Value, voters: Array, size: int, width: int) -> Array | None:
+        """The terms of a word with the predicate of each lane that the mask `voters` names."""
+        if predicate.terms is None:
+            return None
+        shape = np.broadcast_shapes(predicate.bits.shape, predicate.terms.shape, voters.shape)
+        votes = terms_at(predicate, np.ones(shape, np.bool_))
+
+        @cache
+        def word(first: int, mask: int) -> Term:
+            bits = (votes[first + i] if mask >> i & 1 else ZERO for i in range(width))
+            return max(self.terms.join(Piece(bit, 0, 1) for bit in bits), 0)
+
+        masks = np.broadcast_to(voters, shape).ravel().tolist()
+        return np.reshape([word(i - i % size, mask) for i, mask in enumerate(masks)], shape)
 
     def apply(self, function: Function, operands: Sequence[Value], active: Array) -> Array | None:
         if all(operand.terms is None for operand in operands) and not rounds(function):
@@ -97,9 +137,9 @@ class Tracker:
         terms = terms_at(value, np.ones(shape, np.bool_))
 
         def split(row: tuple[Term, ...]) -> list[Term]:
-            whole = self.terms.join(Piece(term, 0, source.width) for term in row)
+            pieces = [Piece(term, 0, source.width) for term in row]
             starts = range(0, len(row) * source.width, result.width)
-            return [max(self.terms.join([Piece(whole, at, result.width)]), 0) for at in starts]
+            return [max(self.terms.join(overlap(pieces, at, result.width)), 0) for at in starts]
 
         return np.array(by_rows(split, terms, shape[2])).reshape(*shape[:2], -1)
 

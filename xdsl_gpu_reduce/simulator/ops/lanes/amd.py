@@ -83,7 +83,8 @@ def _or_old(moved: LaneRead, old: Value, bound_ctrl: bool, decoder: Decoder) -> 
         "thread {thread} reads lane {lane}, a dead lane, without bound_ctrl: "
         "before gfx11 that may give `old` or 0"
     )
-    return moved.undefine(result, moved.dead & (old.bits != 0), reason)
+    may_differ = (old.bits != 0) | (old.terms is not None and old.terms != 0)
+    return moved.undefine(result, moved.dead & may_differ, reason)
 
 
 @handles("amdgpu.dpp", "rocdl.update.dpp")
@@ -274,7 +275,7 @@ def _ballot(op: Operation, decoder: Decoder) -> RunOp:
     element = element_of(op.results[0].type)
     if element.width < decoder.subgroup_size:
         decoder.lacks(op, f"a ballot of {element.width} bits in a wave of {decoder.subgroup_size}")
-    return lambda m, predicate: ballot(m, op, predicate, element, ~np.zeros(1, np.uint64))
+    return lambda m, predicate: ballot(m, predicate, element, ~np.zeros(1, np.uint64))
 
 
 @handles("rocdl.mbcnt.lo", "rocdl.mbcnt.hi")

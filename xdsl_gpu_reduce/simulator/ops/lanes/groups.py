@@ -62,7 +62,7 @@ class Groups:
         return _moved(partial, self._slot)
 
     def record(self, op: Operation, instruction: str, value: Value) -> None:
-        """Tells the race detectors and the trace that the members have met."""
+        """Tells the trace that the members have met."""
         m = self._m
         if m.trace is not None:
             leader = take_threads(self._thread, take_threads(self._first, self._slot))

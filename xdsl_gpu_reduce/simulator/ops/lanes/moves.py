@@ -71,10 +71,12 @@ def shown(m: Machine, operand: Array) -> str:
     return f" {operand.flat[0]}" if m.trace is not None and np.ptp(operand) == 0 else ""
 
 
-def ballot(m: Machine, op: Operation, predicate: Value, element: Element, among: Array) -> Value:
+def ballot(m: Machine, predicate: Value, element: Element, among: Array) -> Value:
     """A bit for each active lane whose predicate holds, within the lane mask `among`."""
-    m.note_dependence(op, predicate)
     result = Value(element.wrap(m.lane_set((predicate.bits != 0) & m.active) & among))
+    if m.tracker:
+        voters = m.lane_set(m.active) & among
+        result.terms = m.tracker.ballot(predicate, voters, m.subgroup_size, element.width)
     if predicate.cause is None:
         return result
     cause = np.where(m.active, predicate.cause, 0)

@@ -6,7 +6,7 @@ from xdsl.ir import Operation
 from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
 from xdsl_gpu_reduce.simulator.machine.faults import Problem, name_all
 from xdsl_gpu_reduce.simulator.machine.state import Index, Machine, pick
-from xdsl_gpu_reduce.simulator.ops.elementwise import lift
+from xdsl_gpu_reduce.simulator.ops.elementwise import lift, lift_comparison
 from xdsl_gpu_reduce.simulator.ops.lanes.groups import fold_groups
 from xdsl_gpu_reduce.simulator.ops.lanes.moves import (
     ballot,
@@ -118,17 +118,18 @@ def _redux(op: Operation, decoder: Decoder) -> RunOp:
 def _vote(op: Operation, decoder: Decoder) -> RunOp:
     decoder.require(op, Vendor.NVIDIA)
     kind = keyword(op, "kind")
+    equal, unequal = (lift_comparison(op, predicate, I32) for predicate in ("eq", "ne"))
+    either = lift(op, binary("ori", I1))
 
     def vote(m: Machine, members: Value, predicate: Value) -> Value:
         present = member_mask(m, op, members) & m.lane_set(m.active)
-        votes = ballot(m, op, predicate, I32, present)
+        votes = ballot(m, predicate, I32, present)
         if kind == "ballot":
             return votes
-        some, every = votes.bits != 0, votes.bits == present
-        result = truth({"any": some, "all": every, "uni": every | ~some}[kind])
-        if votes.cause is None:
-            return result
-        return result.with_undefined(truth(votes.cause != 0).bits, votes.cause)
+        if kind == "any":
+            return unequal(m, votes, uniform(I32, 0))
+        every = equal(m, votes, Value(I32.wrap(present)))
+        return every if kind == "all" else either(m, every, equal(m, votes, uniform(I32, 0)))
 
     return vote
 

@@ -111,8 +111,8 @@ def _over_groups(op: Operation, decoder: Decoder, meaning: _Meaning) -> Call:
         results = meaning(m, groups, operands)
         m.tracker.dependences = dependences
         m.tracker.reductions += (
-            Reduction(op, value, result, groups.number)
-            for value, result in zip(operands, results, strict=False)
+            Reduction(op, value, result, groups.number, element_of(declared.type))
+            for value, result, declared in zip(operands, results, op.results, strict=False)
         )
         return results
 

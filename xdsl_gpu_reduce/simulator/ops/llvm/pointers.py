@@ -184,7 +184,7 @@ def _masked(op: Operation, decoder: Decoder) -> RunOp:
 
 
 # In the order of `AtomicBinOp`.
-_UPDATES = (
+UPDATES = (
     *("xchg", "addi", "subi", "andi", "nand", "ori", "xori", "maxsi", "minsi", "maxui", "minui"),
     *("addf", "subf", "maxnumf", "minnumf", "uinc_wrap", "udec_wrap", "usub_cond", "usub_sat"),
     *("maximumf", "minimumf"),
@@ -193,7 +193,7 @@ _UPDATES = (
 
 @handles("llvm.atomicrmw")
 def _atomic(op: Operation, decoder: Decoder) -> RunOp:
-    type, name = op.results[0].type, _UPDATES[number(op, "bin_op")]
+    type, name = op.results[0].type, UPDATES[number(op, "bin_op")]
     address, element, length = _decode_address(op, type), element_of(type), length_of(type)
     combine = None if name == "xchg" else lift(op, binary(name, element))
 
