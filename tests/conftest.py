@@ -1,6 +1,9 @@
 """Finds the tools that tests run, and skips the tests whose tools are absent."""
 
+import glob
+import importlib.util
 import os
+import shutil
 import sysconfig
 
 import pytest
@@ -22,12 +25,20 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs_mlir: needs the tools of MLIR 22 and LLVM 22")
+    config.addinivalue_line("markers", "needs_vulkan: needs wgpu, lavapipe and SPIRV-Tools")
     # The scripts of this environment come first, whether or not it has been activated.
     folders = [sysconfig.get_path("scripts"), MLIR_BIN, os.environ.get("PATH")]
     os.environ["PATH"] = os.pathsep.join(filter(None, folders))
 
 
+def has_vulkan():
+    has_driver = glob.glob("/usr/share/vulkan/icd.d/lvp*")
+    return has_driver and importlib.util.find_spec("wgpu") and shutil.which("spirv-as")
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("needs_vulkan") and not has_vulkan():
+        pytest.skip("needs Vulkan: apt-get install mesa-vulkan-drivers spirv-tools")
     if MLIR_BIN is None and item.get_closest_marker("needs_mlir"):
         pytest.skip("needs MLIR 22 and LLVM 22: apt-get install mlir-22-tools llvm-22")
 

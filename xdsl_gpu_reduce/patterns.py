@@ -95,7 +95,8 @@ class LowerSubgroupReduce(LoweringPattern):
     """`gpu.subgroup_reduce` to the best that the chip has."""
 
     def matches(self, op: Operation) -> bool:
-        return isinstance(op, gpu.ReduceOp) and not op.is_workgroup
+        is_subgroup = isinstance(op, gpu.ReduceOp) and not op.is_workgroup
+        return is_subgroup and not self.backend(op).keeps(op)
 
     def _prepare(self, program: Program) -> Rewrite:
         return prepare_subgroup_reduces(program)
@@ -138,7 +139,7 @@ class LowerSubgroupIds(LoweringPattern):
     """`gpu.subgroup_id`, `gpu.num_subgroups` and `gpu.subgroup_size` to arithmetic on ids."""
 
     def matches(self, op: Operation) -> bool:
-        return op.name in SUBGROUP_IDS
+        return op.name in SUBGROUP_IDS and not self.backend(op).keeps(op)
 
     def _prepare(self, program: Program) -> Rewrite:
         return prepare_ids(program)

@@ -23,7 +23,7 @@ class ToolError(Refusal):
 
 @functools.cache
 def find_tool(name: str) -> str:
-    """The path of `ptxas`, of `ld.lld`, or of version 22 of `mlir-opt`, `llc` or the like."""
+    """The path of `ptxas`, `ld.lld`, `spirv-*`, or version 22 of `mlir-opt`, `llc` or the like."""
     # Debian's have the version in their name. conda-forge's may be beside Python, not on PATH.
     folders = [*os.get_exec_path(), str(Path(sys.prefix, "bin"))]
     if path := shutil.which(f"{name}-{LLVM_MAJOR}", path=os.pathsep.join(folders)):
@@ -32,6 +32,10 @@ def find_tool(name: str) -> str:
         if path := shutil.which(name) or find_in_cuda("bin/ptxas"):
             return str(path)
         raise ToolError("ptxas was not found; run `pip install nvidia-cuda-nvcc`, or set CUDA_HOME")
+    if name.startswith("spirv-"):
+        if path := shutil.which(name, path=os.pathsep.join(folders)):
+            return path
+        raise ToolError(f"{name} was not found; install spirv-tools, from Debian or conda-forge")
     if name == "ld.lld":
         if path := shutil.which(name) or find_in_rocm("bin/ld.lld", "llvm/bin/ld.lld"):
             return str(path)

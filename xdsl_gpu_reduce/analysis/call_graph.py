@@ -1,5 +1,6 @@
 """Kernels and device functions: who calls whom, and with what block shape."""
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
@@ -130,7 +131,9 @@ def _stated_shape(function: Operation) -> BlockShape | None:
     for name in _SHAPES:
         if isa(known := function.get_attr_or_prop(name), DenseArrayBase[IntegerType]):
             return BlockShape((*known.get_values(), 1, 1)[:3])
-    return None
+    abi = str(function.attributes.get("spirv.entry_point_abi", ""))
+    stated = re.search(r"workgroup_size = \[(\d+), (\d+), (\d+)\]", abi)
+    return BlockShape(tuple(map(int, stated.groups()))) if stated else None
 
 
 def _references(attributes: Iterable[Attribute]) -> Iterator[SymbolRefAttr]:

@@ -1,4 +1,4 @@
-"""Lowers the reductions, then drives MLIR and LLVM 22 to PTX or AMDGCN.
+"""Lowers the reductions, then drives MLIR and LLVM 22 to PTX or AMDGCN, or writes SPIR-V.
 
 All kernels go into one file. Each gpu.launch is outlined, and host code is dropped. An output
 whose name ends in .cubin, .hsaco or .spv is a binary that a driver loads.
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> common.Status:
         raise Refusal(f"--emit-llvm gives text, not a {suffix} file; name the output .ll")
     program = prepare(
         read(args.file),
-        args.chip,
+        args.chip or ("spirv" if suffix == ".spv" else None),
         args.subgroup_size,
         block=args.block,
         only=args.module,

@@ -9,4 +9,8 @@ def open_device(name: str) -> Device:
         from xdsl_gpu_reduce.devices.cuda_rocm import open_gpu
 
         return open_gpu(name)
+    if name == "vulkan":
+        from xdsl_gpu_reduce.devices.vulkan import open_vulkan
+
+        return open_vulkan()
     raise Refusal(f"unknown device '{name}'; use cuda, rocm or vulkan")

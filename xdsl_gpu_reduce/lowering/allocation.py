@@ -3,17 +3,18 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.analysis.workgroup_memory import memory_use
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, may_repeat
+from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, may_repeat, terminator_of
+from xdsl_gpu_reduce.lowering.emit.backend import NativeBackend
 from xdsl_gpu_reduce.lowering.emit.buffers import KernelBuffer, ModuleBuffer, Reuse
 from xdsl_gpu_reduce.lowering.grouping import grouped
 from xdsl_gpu_reduce.lowering.program import Program
-from xdsl_gpu_reduce.lowering.sites import Site, plan_site
+from xdsl_gpu_reduce.lowering.sites import Site, plan_sites
 
 Buffer = KernelBuffer | ModuleBuffer
 _Rounds = Sequence[Sequence[gpu.ReduceOp]]
@@ -32,8 +33,11 @@ def allocate(program: Program, rounds: _Rounds) -> list[tuple[list[Site], Callab
         left = chip.workgroup_kib * 1024 - taken
         room = 0 if any(use_of(user).may_be_more for user in users) else left // 2
         sites = [
-            plan_site(program.backend(ops[0]), program.threads(ops[0]).shape, ops, room)
+            site
             for ops in own
+            for site in plan_sites(
+                program.backend(ops[0]), program.threads(ops[0]).shape, ops, room
+            )
         ]
         if (largest := max(sites, key=lambda site: site.size)).size > max(left, 0):
             advice = "free some" if taken else "use a narrower type"
@@ -45,14 +49,23 @@ def allocate(program: Program, rounds: _Rounds) -> list[tuple[list[Site], Callab
             )
         return sites, left
 
+    def owner_of(function: Operation) -> Operation | Block:
+        """Device functions share their module's buffer, except where it can declare none."""
+        is_native = isinstance(program.backend(function), NativeBackend)
+        return function if is_native else block_of(function)
+
+    def declare(owner: Operation | Block, size: int, reuse: Reuse) -> Buffer:
+        if isinstance(owner, Block):
+            return ModuleBuffer(owner, size, reuse, program.rewriter)
+        emit = program.threads(terminator_of(owner.regions[0].blocks[0])).emit
+        return KernelBuffer(program.backend(owner), emit, owner, size, reuse)
+
     by_function = grouped(rounds, lambda ops: function_of(ops[0]))
     kernels = {
         f: own for f, own in by_function.items() if isinstance(f, gpu.KernelOp) and is_kernel(f)
     }
     found: list[tuple[list[Site], Callable[[], Buffer]]] = []
-    for symbols, functions in grouped(
-        (f for f in by_function if f not in kernels), block_of
-    ).items():
+    for owner, functions in grouped((f for f in by_function if f not in kernels), owner_of).items():
         users = _with_callers(program.graph, functions)
         sites, _ = plan([ops for function in functions for ops in by_function[function]], users)
         stored, size = [site for site in sites if site.size], max(site.size for site in sites)
@@ -61,14 +74,12 @@ def allocate(program: Program, rounds: _Rounds) -> list[tuple[list[Site], Callab
         )
         reuse = Reuse.NOTHING if is_safe else Reuse.BARRIER
         shared |= {user: shared.get(user, 0) + size for user in users}
-        found.append((sites, partial(ModuleBuffer, symbols, size, reuse, program.rewriter)))
+        found.append((sites, partial(declare, owner, size, reuse)))
     for kernel, own in kernels.items():
         sites, left = plan(own, [kernel])
         size, reuse = max(site.size for site in sites), _reuse([s for s in sites if s.size])
         reuse = reuse if reuse.halves * size <= left else Reuse.BARRIER
-        found.append(
-            (sites, partial(KernelBuffer, program.threads(own[0][0]).emit, kernel, size, reuse))
-        )
+        found.append((sites, partial(declare, kernel, size, reuse)))
     return found
 
 

@@ -104,6 +104,7 @@ class Program:
         if function not in self._threads:
             target = self.backend(function).target
             emit = Emitter(function.regions[0].blocks[0], self.rewriter)
+            emit.private_space = self.backend(function).private_space
             self._threads[function] = Threads(emit, target, self._shape(function, target))
         return self._threads[function]
 
@@ -164,10 +165,10 @@ class Program:
             raise Refusal(f"has a block of {dims} threads; use 1 to {MAX_BLOCK_SIZE}", function)
         if not self._options.assume_full_subgroups:
             return shape
-        if (shape.size or 0) % target.lanes:
+        if (shape.size or 0) % target.consecutive:
             raise Refusal(
                 f"has {shape.size} threads, which do not fill subgroups of {target.lanes}; "
                 "drop assume-full-subgroups",
                 function,
             )
-        return replace(shape, assumed_multiple=target.lanes)
+        return replace(shape, assumed_multiple=target.consecutive)

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl_gpu_reduce.analysis.audience import Audience, audience_of
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import gpu
-from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.backend import Backend, NativeBackend
 from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, bundle, work_of
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
@@ -30,22 +30,41 @@ _MAX_BYTES_PER_THREAD = 16
 
 @dataclass(frozen=True)
 class Site:
-    """Of the three ways to lower it, one is set."""
+    """Of the four ways to lower it, one is set."""
 
     ops: Sequence[gpu.ReduceOp]
     exchanges: Sequence[Bundle[Exchange]] = ()
     in_subgroup: Sequence[Bundle[SubgroupPlan]] = ()
     at_barrier: Callable[[Emitter, SSAValue], SSAValue] | None = None
+    native_size: int = 0
+    """The bytes that a `NativeBackend` needs."""
 
     @property
     def size(self) -> int:
         """Of its workgroup memory, in bytes."""
-        return sum(each.plan.size for each in self.exchanges)
+        return self.native_size + sum(each.plan.size for each in self.exchanges)
 
     @property
     def can_follow_itself(self) -> bool:
         """Behind a second barrier, a thread loads nothing that another stores before the first."""
-        return all(each.plan.finish is Finish.BROADCAST for each in self.exchanges)
+        finishes = {each.plan.finish for each in self.exchanges}
+        return not self.native_size and finishes <= {Finish.BROADCAST}
+
+
+def plan_sites(
+    backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], room: int
+) -> list[Site]:
+    """One for all `ops`, unless a native back end would need too much memory for that."""
+    if not isinstance(backend, NativeBackend):
+        return [plan_site(backend, shape, ops, room)]
+    sites: list[Site] = []
+    for op in ops:
+        size = 4 * backend.words_for(shape, op)
+        if sites and sites[-1].size + size <= min(room, backend.bytes_to_share):
+            sites[-1] = Site([*sites[-1].ops, op], native_size=sites[-1].size + size)
+        else:
+            sites.append(Site([op], native_size=size))
+    return sites
 
 
 def plan_site(backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], room: int) -> Site:

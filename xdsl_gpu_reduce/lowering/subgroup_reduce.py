@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.structure import block_of, function_of
+from xdsl_gpu_reduce.lowering.emit.backend import NativeBackend
 from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Results, replace_results
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.subgroup import lower_in_subgroup
@@ -21,7 +22,9 @@ from xdsl_gpu_reduce.lowering.sites import plan_in_subgroup
 
 def prepare_subgroup_reduces(program: Program) -> Rewrite:
     expose_lanes(program)
-    ops = program.matched(gpu.ReduceOp)
+    matched = program.matched(gpu.ReduceOp)
+    native = {op: b for op in matched if isinstance(b := program.backend(op), NativeBackend)}
+    ops = [op for op in matched if op not in native]
     bits = {op: _cluster_bits(op, program.threads(op)) for op in ops}
     # A cluster of one lane is its own result, whoever else is there.
     divergent = [op for op in ops if bits[op] and not program.reach(op).converges]
@@ -38,6 +41,8 @@ def prepare_subgroup_reduces(program: Program) -> Rewrite:
                 bundles += plan_in_subgroup(backend, shape, alike, cluster, block in masks)
 
     def rewrite() -> None:
+        for op, backend in native.items():
+            _lower_natively(backend, program.threads(op), op)
         for block, fusion in fusions.items():
             fusion.reorder(block)
         for first, bundles in sites:
@@ -49,6 +54,13 @@ def prepare_subgroup_reduces(program: Program) -> Rewrite:
                 replace_results(threads.emit, results)
 
     return rewrite
+
+
+def _lower_natively(backend: NativeBackend, threads: Threads, op: gpu.ReduceOp) -> None:
+    if threads.target.subgroup_size:
+        _cluster_bits(op, threads)  # Refuses a cluster that is too wide.
+    with backend.site(threads, op):
+        threads.emit.replace(op, backend.lower_in_subgroup(threads, op))
 
 
 def _cluster_bits(op: gpu.ReduceOp, threads: Threads) -> int:

@@ -1,5 +1,6 @@
 """Settles which chip and subgroup size apply at an op, from options and the `gpu.module`."""
 
+import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -8,19 +9,23 @@ from xdsl.ir import Operation
 from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.targets.chips import CHIPS, GENERIC, Chip, Vendor
+from xdsl_gpu_reduce.targets.chips import CHIPS, GENERIC, SPIRV, Chip, Vendor
 
 
 @dataclass(frozen=True)
 class Target:
     chip: Chip
     subgroup_size: int | None
-    """None, on `generic` only, stands for "32 or 64"."""
+    """None stands for "32 or 64" on `generic`, and for any size on `spirv`."""
 
     @property
     def lanes(self) -> int:
-        """How many consecutive lanes are sure to share a subgroup."""
         return self.subgroup_size or 32
+
+    @property
+    def consecutive(self) -> int:
+        """How many consecutive threads are sure to share a subgroup. Vulkan promises none."""
+        return 1 if self.chip is SPIRV else self.lanes
 
 
 def find_chip(name: str, op: Operation | None = None) -> Chip:
@@ -30,7 +35,7 @@ def find_chip(name: str, op: Operation | None = None) -> Chip:
     if chip is None:
         close = get_close_matches(processor, CHIPS, n=3)
         hint = f"did you mean {' or '.join(close)}? " if close else ""
-        known = "We know generic, sm_70 to sm_121 and gfx700 to gfx1251"
+        known = "We know generic, spirv, sm_70 to sm_121 and gfx700 to gfx1251"
         raise Refusal(f"unknown chip '{name}'; {hint}{known}", op)
     for setting in settings:
         if chip.vendor is not Vendor.AMD or setting not in _TARGET_ID_SETTINGS:
@@ -72,7 +77,13 @@ def resolve_target(
     if len({target.chip for target in declared}) > 1 and chosen is None:
         names = " and ".join(target.chip.name for target in declared)
         raise Refusal(f"targets {names}; split the module, or pass chip=generic", module)
-    chosen = chosen or (declared[0].chip if declared else default)
+    environment = "" if declared else _spirv_environment(op)
+    chosen = chosen or (declared[0].chip if declared else SPIRV if environment else default)
+    if chosen is SPIRV:
+        stated = re.search(r"\bsubgroup_size = (\d+)", environment)
+        if subgroup_size is None and stated and "min_subgroup_size" not in environment:
+            subgroup_size = int(stated[1])
+        return _checked(SPIRV, subgroup_size, None)
     if subgroup_size is None:
         sizes = {target.subgroup_size for target in declared}
         if len(sizes) > 1 and chosen is not GENERIC:
@@ -82,6 +93,16 @@ def resolve_target(
         elif chosen is not GENERIC:
             subgroup_size = chosen.subgroup_sizes[0]
     return _checked(chosen, subgroup_size, None)
+
+
+def _spirv_environment(op: Operation | None) -> str:
+    """The text of the nearest `#spirv.target_env`, as a target or as an attribute."""
+    while op is not None:
+        for name in ("targets", "spirv.target_env"):
+            if (found := op.get_attr_or_prop(name)) and "#spirv.target_env" in (text := str(found)):
+                return text
+        op = op.parent_op()
+    return ""
 
 
 def _checked(chip: Chip, subgroup_size: int | None, op: Operation | None) -> Target:

@@ -14,6 +14,7 @@ class Vendor(Enum):
     GENERIC = auto()
     NVIDIA = auto()
     AMD = auto()
+    SPIRV = auto()
 
 
 class Feature(Flag):
@@ -61,7 +62,7 @@ class Chip:
     name: str
     vendor: Vendor
     subgroup_sizes: tuple[int, ...]
-    """The default comes first. `generic` has no default."""
+    """The default comes first. `generic` and `spirv` have no default."""
     features: Feature
     workgroup_kib: int
     """The most workgroup memory that a kernel can declare statically."""
@@ -115,5 +116,7 @@ CHIPS = {name: Chip(name, *row[1:]) for row in _TABLE for name in row[0].split()
 ROWS = tuple(CHIPS[row[0].split()[0]] for row in _TABLE)
 """One chip for each row of the table."""
 GENERIC = CHIPS["generic"]
+SPIRV = CHIPS["spirv"] = Chip("spirv", Vendor.SPIRV, (4, 8, 16, 32, 64, 128), _F(0), 32)
+"""Any Vulkan device. It has no row, since its subgroups need not hold consecutive threads."""
 DEFAULT_CHIP = CHIPS["sm_80"]
 """For running, checking and compiling, where nothing names a chip. The passes take `generic`."""

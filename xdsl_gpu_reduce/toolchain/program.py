@@ -27,8 +27,9 @@ from xdsl_gpu_reduce.toolchain.processors import (
     declared_targets,
     real_chip,
 )
+from xdsl_gpu_reduce.toolchain.spirv import to_spirv
 
-BINARY_SUFFIXES = {".cubin": Vendor.NVIDIA, ".hsaco": Vendor.AMD}
+BINARY_SUFFIXES = {".cubin": Vendor.NVIDIA, ".hsaco": Vendor.AMD, ".spv": Vendor.SPIRV}
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,19 @@ class DeviceCode:
         return find_chip(self.chip).vendor
 
     def llvm_ir(self) -> str:
+        if self.vendor is Vendor.SPIRV:
+            raise Refusal("SPIR-V does not go through LLVM; drop `emit_llvm`", None, "emit_llvm")
         text = to_text(self.module, generic=True, positions=True)
         return to_llvm_ir(text, self.chip, bare_pointers=self.bare_pointers)
 
     def assembly(self) -> str:
+        if self.vendor is Vendor.SPIRV:
+            return to_spirv(self.module).assembly
         return to_assembly(self.llvm_ir(), self.chip, self.subgroup_size, self.settings)
 
     def binary(self) -> bytes:
+        if self.vendor is Vendor.SPIRV:
+            return to_spirv(self.module).binary()
         return assemble(self.assembly(), self.chip, self.subgroup_size, self.settings)
 
 
@@ -129,7 +136,7 @@ def _common_target(
     module: ModuleOp, chip: str | None, subgroup_size: int | None
 ) -> tuple[str, int | None]:
     """The chip's name, with the settings of a target id, and the subgroup size."""
-    if chip is not None:
+    if chip not in (None, "spirv"):
         real_chip(chip)
     targets: dict[tuple[str, int | None], Operation] = {}
     for op in module.walk():

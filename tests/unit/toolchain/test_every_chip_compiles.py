@@ -56,7 +56,7 @@ def test_generic_output(chip, lanes):
 
 
 def test_llvm_knows_every_name_in_the_table():
-    for chip in CHIPS.keys() - {"generic"}:
+    for chip in CHIPS.keys() - {"generic", "spirv"}:
         assert chip in run_tool("llc", *llvm_flags(chip, None), stdin="")
 
 

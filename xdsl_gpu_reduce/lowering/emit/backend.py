@@ -1,7 +1,7 @@
 """The interface of a back end. `Hardware` is the half that the planner sees."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,15 +10,16 @@ from typing import ClassVar
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.convergence import Convergence
+from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.lowering.emit import packing
-from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.emit.emitter import PRIVATE, Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.pinning import pin_exchanges
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.plan.costs import Hardware
 from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
-from xdsl_gpu_reduce.lowering.plan.routes import Move, Shortcut
+from xdsl_gpu_reduce.lowering.plan.routes import Move, Route, Shortcut
 from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
 from xdsl_gpu_reduce.lowering.plan.work import Work
 
@@ -66,6 +67,11 @@ class Arithmetic:
 class Backend(Hardware, Arithmetic):
     needs_structure: ClassVar[bool] = False
     """Whether `active_masks` follows only `scf.if`, `scf.for` and `scf.while`."""
+    private_space: ClassVar[Attribute] = PRIVATE
+
+    def keeps(self, op: Operation) -> bool:
+        """Whether a subgroup's reduction, id or size is already as the next compiler wants it."""
+        return False
 
     @abstractmethod
     def active_masks(
@@ -122,3 +128,34 @@ class Backend(Hardware, Arithmetic):
     ) -> Values:
         """A chance to stop later compilers from vectorising the code behind `results`."""
         return results
+
+
+class NativeBackend(Backend):
+    """For a device with reductions of its own over the active lanes. It needs no plan or mask."""
+
+    bytes_to_share: ClassVar[int]
+    """The most workgroup memory that ops should take together to share a barrier."""
+
+    @abstractmethod
+    def lower_in_subgroup(self, threads: Threads, op: gpu.ReduceOp) -> Values: ...
+
+    @abstractmethod
+    def words_for(self, shape: BlockShape, op: gpu.ReduceOp) -> int: ...
+
+    @abstractmethod
+    def allocate(self, emit: Emitter, words: int) -> SSAValue:
+        """Workgroup memory for one function."""
+
+    @abstractmethod
+    def lower_in_workgroup(
+        self, threads: Threads, ops: Sequence[gpu.ReduceOp], memory: SSAValue, start: Int
+    ) -> dict[gpu.ReduceOp, Values]:
+        """`ops` are independent, and have `memory` from the word `start` on."""
+
+    def moves(self, route: Route, bits: int) -> Iterator[Move]:
+        return iter(())
+
+    def active_masks(
+        self, threads: Threads, convergence: Convergence, function: Operation
+    ) -> Callable[[Operation], Int]:
+        raise NotImplementedError

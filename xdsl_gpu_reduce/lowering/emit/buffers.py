@@ -17,14 +17,14 @@ from itertools import count
 
 from xdsl.dialects import memref as stock_memref
 from xdsl.dialects.builtin import MemRefType, StringAttr, i8, i32
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from xdsl_gpu_reduce.dialects import gpu, memref, vector
 from xdsl_gpu_reduce.ir.types import vector_of, word_count
 from xdsl_gpu_reduce.lowering.emit import packing
-from xdsl_gpu_reduce.lowering.emit.backend import Backend
+from xdsl_gpu_reduce.lowering.emit.backend import Backend, NativeBackend
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.plan.work import is_stored_as_is
@@ -90,11 +90,17 @@ class Reuse(Enum):
 
 
 class KernelBuffer:
-    """A workgroup attribution. Call `next` once for each exchange, in program order."""
+    """One function's memory. Call `next` once for each exchange, in program order."""
 
-    def __init__(self, emit: Emitter, kernel: gpu.KernelOp, size: int, reuse: Reuse) -> None:
+    def __init__(
+        self, backend: Backend, emit: Emitter, function: Operation, size: int, reuse: Reuse
+    ) -> None:
         self._half, self._reuse, self._index = size, reuse, count()
-        self._memory = _attribution(emit, kernel, size * reuse.halves)
+        if isinstance(backend, NativeBackend):
+            self._memory = backend.allocate(emit, size * reuse.halves // 4)
+        else:
+            assert isinstance(function, gpu.KernelOp)
+            self._memory = _attribution(emit, function, size * reuse.halves)
         self._variable = emit.variable(initial=0) if reuse is Reuse.VARIABLE else None
 
     def next(self, backend: Backend, emit: Emitter) -> Slot:

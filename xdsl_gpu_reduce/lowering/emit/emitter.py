@@ -34,6 +34,7 @@ from xdsl_gpu_reduce.overlay import register
 Values = Sequence[SSAValue]
 Item = tuple[SSAValue, ...]
 """The values that are combined as one: a sum's single value, or an argmax's value and index."""
+PRIVATE = gpu.AddressSpaceAttr(gpu.AddressSpace.PRIVATE)
 
 
 @cache
@@ -68,6 +69,7 @@ class Emitter:
     ) -> None:
         """`top` stands in for the top of the function, for a rewrite of one op."""
         self.rewriter = rewriter
+        self.private_space: Attribute = PRIVATE
         self.point = InsertPoint.at_end(entry)
         self.location: LocationAttr | None = None
         self._entry, self._top = entry, top
@@ -162,7 +164,7 @@ class Emitter:
 
     def variable(self, initial: int | None = None) -> SSAValue:
         """An i32 for each thread. It carries state around loops; LLVM keeps it in a register."""
-        private = gpu.AddressSpaceAttr(gpu.AddressSpace.PRIVATE)
+        private = self.private_space
         made = self.once(object(), lambda: memref.AllocaOp.get(i32, shape=(), memory_space=private))
         if initial is not None:
             value = self.constant(initial)

@@ -19,7 +19,7 @@ from xdsl.dialects import memref
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from xdsl_gpu_reduce.dialects import gpu, vector
+from xdsl_gpu_reduce.dialects import vector
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.structure import block_of, terminator_of
 from xdsl_gpu_reduce.ir.types import element_bits
@@ -28,7 +28,6 @@ from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 
 _PURE_EXCHANGES = ("gpu.shuffle", "amdgpu.dpp")
-_PRIVATE = gpu.AddressSpaceAttr(gpu.AddressSpace.PRIVATE)
 _MOST_USERS = 64
 """Past this many ops, a pin is cheaper than the search for a reason to do without."""
 
@@ -69,7 +68,7 @@ def _may_reach_a_branch(exchange: Operation) -> bool:
 def _pin(emit: Emitter, value: SSAValue) -> None:
     type = value.type
     memory = emit.once(
-        (_pin, type), lambda: memref.AllocaOp.get(type, shape=[1], memory_space=_PRIVATE)
+        (_pin, type), lambda: memref.AllocaOp.get(type, shape=[1], memory_space=emit.private_space)
     )
     whole, first = packing.from_elements(emit, [value]), Int.of(emit, 0).index()
     emit.insert(vector.StoreOp(whole, memory, [first], element_bits(type) // 8))

@@ -43,7 +43,7 @@ class Threads:
 
     @property
     def is_one_subgroup(self) -> bool:
-        return self.shape.size is not None and self.shape.size <= self.target.lanes
+        return self.shape.size is not None and self.shape.size <= self.target.consecutive
 
     def group_id(self, size: int) -> Int:
         """With the block cut into groups of `size` threads, a power of two."""

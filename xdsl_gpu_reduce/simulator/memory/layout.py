@@ -47,6 +47,13 @@ def is_buffer(type: Attribute) -> bool:
     return type.name in ("memref", "llvm.ptr")
 
 
+def space_of(type: MemRefType) -> Space | None:
+    space: Any = type.memory_space
+    if isa(space, IntegerAttr):
+        return _SPACES.get(space.value.data)
+    return next((s for s in Space if f"<{s.name.lower()}>" in str(space).lower()), None)
+
+
 class Layout:
     """A memref type, taken apart. A pointer counts as a memref of bytes."""
 
@@ -73,10 +80,7 @@ class Layout:
 
     @property
     def space(self) -> Space | None:
-        space: Any = self.type.memory_space
-        if isa(space, IntegerAttr):
-            return _SPACES.get(space.value.data)
-        return next((s for s in Space if f"<{s.name.lower()}>" in str(space)), None)
+        return space_of(self.type)
 
     def sizes(self, dynamic: Sequence[Index]) -> tuple[Index, ...]:
         given = iter(dynamic)

@@ -1,0 +1,90 @@
+"""Compares lavapipe, Mesa's Vulkan driver for the CPU, with the simulator.
+
+A process has one subgroup size, so this is a program. From `tests/`:
+
+    python -m support.lavapipe LANES KERNELS [FIRST_SEED]
+"""
+
+import io
+import os
+import random
+import re
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from support.generator import ELEMENTS, generate
+from support.values import Type, assert_same_bits
+from xdsl_gpu_reduce import Refusal, launch, parse, read, run_main
+from xdsl_gpu_reduce.targets.chips import SPIRV
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = sorted([*ROOT.glob("examples/*.mlir"), *ROOT.glob("tests/*/integration/*reduce*.mlir")])
+FEATURES = {"private memory", "graphs", "collectives"}
+
+
+def environment(lanes):
+    """Selects lavapipe. Its cache would give a shader that was compiled for another width."""
+    drivers = map(str, Path("/usr/share/vulkan/icd.d").glob("lvp*"))
+    return {
+        "VK_ICD_FILENAMES": os.pathsep.join(drivers),
+        "LP_NATIVE_VECTOR_WIDTH": str(32 * lanes),
+        "LP_NUM_THREADS": "1",
+        "MESA_SHADER_CACHE_DISABLE": "true",
+    }
+
+
+def assert_prints_the_same(path, lanes):
+    printed = []
+    for machine in {}, {"device": "vulkan", "subgroup_size": lanes}:
+        run_main(read(path), write=(text := io.StringIO()).write, **machine)
+        printed.append([float(n) for n in re.findall(r"-?\d[\d.]*(?:e[-+]\d+)?", text.getvalue())])
+    assert printed[0]
+    np.testing.assert_allclose(*printed, rtol=1e-5, err_msg=str(path))
+
+
+def generated(seed, lanes):
+    """A kernel whose types and ops Vulkan has, and whose vectors are of whole bytes."""
+    rng = random.Random(seed)
+    elements = [each for each in ELEMENTS if Type(each).bits <= 64]
+    chips = [replace(SPIRV, subgroup_sizes=(lanes,))]
+    while True:
+        case = generate(rng, elements, (1, 2, 3, 4), chips, FEATURES)
+        is_whole = all(not type.length or type.bits in (8, 16, 32, 64) for type, _ in case.rows)
+        if is_whole and "1000000000000 : index" not in case.text:
+            return case
+
+
+def assert_same_results(case):
+    """Vulkan leaves the sign of a zero sum open."""
+    module, expected, got = parse(case.text), case.arguments(), case.arguments()
+    machine = {"block": case.block, "chip": "spirv", "subgroup_size": case.subgroup_size}
+    launch(module, "kernel", expected, **machine)
+    launch(module, "kernel", got, **machine, device="vulkan")
+    for (type, kinds), a, b in zip(case.rows, got[1::2], expected[1::2], strict=True):
+        if type.is_float and "add" in kinds:
+            sums = np.repeat([kind == "add" for kind in kinds], len(a) // len(kinds))
+            a[sums], b[sums] = a[sums] + type.dtype.type(0), b[sums] + type.dtype.type(0)
+        assert_same_bits(a, b)
+
+
+def main(lanes, kernels, first=0):
+    os.environ.update(environment(lanes))
+    for path in PROGRAMS:
+        assert_prints_the_same(path, lanes)
+    outcomes = Counter(programs=len(PROGRAMS))
+    for seed in range(first, first + kernels):
+        try:
+            assert_same_results(generated(seed, lanes))
+            outcomes["agree"] += 1
+        except (AssertionError, Refusal) as error:
+            outcomes["refused" if isinstance(error, Refusal) else "differ"] += 1
+            print(f"seed {seed}: {str(error).strip()[:500]}", flush=True)
+    print(", ".join(f"{count} {what}" for what, count in outcomes.items()))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

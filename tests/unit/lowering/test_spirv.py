@@ -1,0 +1,85 @@
+"""`chip=spirv` in the simulator: any subgroup size, and any way to deal threads out to lanes."""
+
+import numpy as np
+import pytest
+
+from support.kernels import all_reduce, barriers, count, kernel, numbers, results, subgroup_reduce
+from support.values import Type, assert_same_bits, inputs, reduced
+from xdsl_gpu_reduce import Refusal, lower, parse
+from xdsl_gpu_reduce.ir import verification
+
+SIZES = (4, 8, 16, 32, 64, 128)
+
+
+def lowered(text, lanes=None):
+    lower(module := parse(text), "spirv", lanes)
+    verification.verify(module)
+    assert not count(module, "gpu.all_reduce", "gpu.shuffle", "memref.view")
+    return module
+
+
+def scrambled(module, threads):
+    """Gives lane n the thread id 37 n + 5, modulo the block size."""
+    text = str(module)
+    for line in {line for line in text.splitlines() if "gpu.thread_id x" in line}:
+        name = f"%_{line.split()[0][1:]}"
+        mixed = f"affine.apply affine_map<(n) -> ((n * 37 + 5) mod {threads})>({name})"
+        text = text.replace(line, f"{name} = gpu.thread_id x\n{line.split()[0]} = {mixed}")
+    return parse(text)
+
+
+@pytest.mark.parametrize("element", ["i1", "i7", "i32", "i64", "i65", "bf16", "f32", "f64"])
+def test_every_kind_with_every_subgroup_size(element):
+    type, rng = Type(element), np.random.default_rng(0)
+    for kind in type.kinds:
+        module = lowered(kernel(all_reduce(kind, type), type))
+        for lanes, threads in zip(SIZES, rng.permutation([1, 3, 70, 128, 200, 256]), strict=True):
+            values = inputs(rng, type, kind, threads)
+            got = results(module, values, "spirv", lanes)
+            right = np.full(threads, reduced(type, kind, values), type.dtype)
+            assert_same_bits(got % (1 << type.bits) if got.dtype == object else got, right)
+
+
+@pytest.mark.parametrize("threads", [5, 100, 1024])
+@pytest.mark.parametrize("kind", ["add", "compose", "blocks"])
+def test_threads_need_not_be_dealt_out_in_order(kind, threads):
+    text = kernel(all_reduce(kind, Type("i32")), block=threads)
+    values, module = numbers(threads) * 0x10002 + 0x30000, scrambled(lowered(text), threads)
+    right = results(parse(text), values)
+    for lanes in 4, 128:
+        assert (results(module, values, "spirv", lanes) == right).all()
+
+
+def test_independent_kinds_share_one_barrier():
+    body = all_reduce(result="%a") + all_reduce("maxsi", result="%b")
+    module = lowered(kernel(body + "%r = arith.subi %a, %b : i32", block=256))
+    assert barriers(module) == 1
+    assert set(results(module, numbers(256), "spirv", 16)) == {255 * 256 // 2}
+
+
+def test_many_reductions_fit_the_memory_that_every_device_has():
+    body = "".join(all_reduce(result=f"%s{n}") for n in range(9)) + all_reduce()
+    module = lowered(kernel(body, block=1024))
+    (memory,) = (op.results[0].type for op in module.walk() if op.name == "memref.alloc")
+    assert 4 * memory.element_count() <= 16 * 1024
+    assert set(results(module, numbers(1024), "spirv", 64)) == {1024 * 1025 // 2}
+
+
+@pytest.mark.parametrize("cluster", [None, (2, 1), (2, 2), (4, 1)])
+def test_subgroup_reductions(cluster):
+    text = kernel(subgroup_reduce("maximumf", "f32", uniform="uniform", cluster=cluster), "f32")
+    module, values = lowered(text), np.random.default_rng(0).normal(size=150).astype(np.float32)
+    values[[5, 140]] = np.nan
+    assert "uniform" not in str(module) and "cluster" not in str(module)
+    for lanes in SIZES:
+        assert_same_bits(*(results(m, values, "spirv", lanes) for m in (module, parse(text))))
+
+
+def test_lowering_twice_changes_nothing():
+    once = str(lowered(kernel(all_reduce("minsi") + "%id = gpu.subgroup_id : index", block=64)))
+    assert str(lowered(once)) == once
+
+
+def test_a_cluster_must_fit_a_stated_size():
+    with pytest.raises(Refusal, match="more than the subgroup size 8"):
+        lowered(kernel(subgroup_reduce(cluster=(16, 1))), 8)
