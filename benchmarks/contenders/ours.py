@@ -1,7 +1,5 @@
 """This project's lowering, as `xdsl-gpu compile --bare-pointers` runs it. A form is a `tune`."""
 
-import inspect
-
 from benchmarks.contenders import mlir, mlir_source
 from benchmarks.contenders.common import Built, Variant, build_together
 from benchmarks.workload import Workload
@@ -10,7 +8,6 @@ from xdsl_gpu_reduce.toolchain.program import compile_module
 
 TUNES = ("", "throughput", "latency")
 """The first leaves the option unset."""
-_HAS_TUNE = "tune" in inspect.signature(compile_module).parameters
 
 
 def variants(workload: Workload, chip: str) -> list[Variant]:
@@ -20,8 +17,8 @@ def variants(workload: Workload, chip: str) -> list[Variant]:
 def build(variants: list[Variant], chip: str, repeated: bool = False) -> Built:
     def compile_file(entries: dict[str, Variant]) -> str:
         module = parse(mlir_source.module(entries, repeated))
-        tune = {"tune": next(iter(entries.values())).form or None} if _HAS_TUNE else {}
-        return compile_module(module, chip, bare_pointers=True, **tune)
+        tune = next(iter(entries.values())).form or None
+        return compile_module(module, chip, bare_pointers=True, tune=tune)
 
     return build_together(variants, compile_file, key=lambda variant: variant.form)
 

@@ -83,7 +83,7 @@ def by_peer(cells: list[Cell]) -> str:
     def entry(cell: Cell, name: str) -> str:
         if not (costs := [cost for cost in cell.peers.costs if cost.name == name]):
             return "-"
-        return f"{min(c.throughput for c in costs):.0f} / {min(c.latency for c in costs)}"
+        return f"{_cycles(min(c.throughput for c in costs))} / {min(c.latency for c in costs)}"
 
     rows = ([f"`{cell.workload.name}`", *(entry(cell, name) for name in names)] for cell in cells)
     return table(["Workload", *(f"`{name}`" for name in names)], rows)
@@ -120,14 +120,18 @@ def _duel(cell: Cell, metric: str) -> tuple[str, str]:
     ours, peer = cell.our_cost(metric), cell.best_peer(metric)
     unit = _unit(ours) if ours and metric == "throughput" else ""
     return (
-        f"{getattr(ours, metric):.0f}{unit}" if ours else "-",
-        f"{getattr(peer, metric):.0f} `{peer.name}`" if peer else "-",
+        f"{_cycles(getattr(ours, metric))}{unit}" if ours else "-",
+        f"{_cycles(getattr(peer, metric))} `{peer.name}`" if peer else "-",
     )
 
 
 def _pair(cost: Cost) -> str:
-    return f"{cost.throughput:.0f} / {cost.latency}"
+    return f"{_cycles(cost.throughput)} / {cost.latency}"
 
 
 def _unit(cost: Cost) -> str:
     return f" ({cost.busiest})" if cost.busiest else ""
+
+
+def _cycles(count: float) -> str:
+    return f"{count:.1f}".removesuffix(".0") if count < 100 else f"{count:.0f}"

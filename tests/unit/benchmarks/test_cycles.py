@@ -32,6 +32,11 @@ SAMPLE = [
     "first_max_f32_128",
     "sum_3xf32_128",
     "sub_sum_v4f32_64",
+    "argmax_f32_96",
+    "welford_f32_128",
+    "scan_i32_192",
+    "compact_i1_128",
+    "recurrence_f32_128",
 ]
 
 

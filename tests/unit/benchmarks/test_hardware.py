@@ -21,7 +21,7 @@ MULTIPROCESSORS = 2
 
 
 class ModelledCupy(FakeCupy):
-    """At 1 GHz, a launch takes 5 us, and a round 40 ns and 10 more for each block of an SM."""
+    """At 1 GHz, a launch takes 5 us, and a round 32 ns and 10 more for each block of an SM."""
 
     def __init__(self, chip, spoils=False):
         super().__init__(chip)
@@ -50,7 +50,7 @@ class ModelledCupy(FakeCupy):
             words = [int.from_bytes(arg.tobytes(), "little") for arg in args]
             arrays = [self.arrays[word] for word in words if word in self.arrays]
             trips, *others = words[len(arrays) :]
-            each = 40 + 10 * -(-grid[0] // MULTIPROCESSORS)
+            each = 32 + 10 * -(-grid[0] // MULTIPROCESSORS)
             self.nanoseconds += 5000 + each * ROUNDS_PER_TRIP * trips
             if trips != hardware.CHECKED_TRIPS:
                 return
@@ -85,13 +85,13 @@ def run(monkeypatch, capsys):
 def test_every_contender_is_right_in_a_loop_and_is_timed_net_of_the_launch(run):
     status, text = run(ModelledCupy("sm_90"), [mlir, triton, cpp], "sum_f32_64")
     assert status == 0 and "No peer is left out" in text
-    assert f"| `sum_f32_64` |{' 11 / 50 |' * 3} 1.00 / 1.00 / 1.00 |" in text
+    assert f"| `sum_f32_64` |{' 11 / 42 |' * 3} 1.00 / 1.00 / 1.00 |" in text
     assert "`tune=latency`" in text and "`cub_raking_commutative`" in text
-    assert f"| `sum_f32_64` |{' 11 / 50 |' * 7}\n" in text
+    assert f"| `sum_f32_64` |{' 11 / 42 |' * 7}\n" in text
 
 
 def test_a_wrong_value_of_ours_fails_the_run(run):
-    assert run(ModelledCupy("gfx942"), [], "max_i64_128")[0] == 0
+    assert run(ModelledCupy("gfx942"), [], "max_i64_128", "scan_f32_128")[0] == 0
     status, text = run(ModelledCupy("gfx942", spoils=True), [], "max_i64_128")
     assert status == 1 and "wrong value at element 0" in text
 
