@@ -59,6 +59,13 @@ def audience_of(op: Operation, shape: BlockShape, lanes: int | None) -> Audience
     return audience
 
 
+def runs_in_first_thread(op: Operation, shape: BlockShape) -> bool:
+    """Whether `op` is an `scf.if` that does nothing in any other thread."""
+    if op.name != "scf.if" or op.results or len(list(op.regions[1].walk())) > 1:
+        return False
+    return _who_runs([(op.operands[0], True)], shape, None) is Audience.FIRST_THREAD
+
+
 def _guards(op: Operation, home: Block) -> Iterator[tuple[SSAValue, bool]]:
     """Conditions whose values are known where `op` runs."""
     block = op.parent

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 
+from xdsl.dialects import scf
+
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir.structure import block_of
 from xdsl_gpu_reduce.lowering.allocation import Buffer, allocate
@@ -10,7 +12,9 @@ from xdsl_gpu_reduce.lowering.emit.backend import NativeBackend
 from xdsl_gpu_reduce.lowering.emit.bundles import Results, replace_results
 from xdsl_gpu_reduce.lowering.emit.subgroup import lower_in_subgroup
 from xdsl_gpu_reduce.lowering.emit.workgroup import lower_by_exchange
+from xdsl_gpu_reduce.lowering.emit.workgroup.finisher import sink_users
 from xdsl_gpu_reduce.lowering.grouping import grouped
+from xdsl_gpu_reduce.lowering.plan.readback import Finish
 from xdsl_gpu_reduce.lowering.prepare.divergence import gather_workgroups
 from xdsl_gpu_reduce.lowering.prepare.fusion import fuse
 from xdsl_gpu_reduce.lowering.program import Program, Rewrite
@@ -49,4 +53,10 @@ def _emit(program: Program, site: Site, buffer: Callable[[], Buffer]) -> None:
             results = lower_by_exchange(backend, threads, site.exchanges, slot)
         for each in site.in_subgroup:
             results |= lower_in_subgroup(backend, threads, each)
+        last = first.prev_op
         replace_results(emit, results)
+    if site.exchanges and site.exchanges[0].plan.finish is Finish.FIRST_THREAD:
+        while last and not isinstance(last, scf.IfOp):
+            last = last.prev_op
+        if last:
+            sink_users(threads, last)

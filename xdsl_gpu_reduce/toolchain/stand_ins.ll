@@ -20,29 +20,21 @@ define i64 @__ockl_get_local_size(i32 %dimension) alwaysinline {
 }
 
 ; e^x = 2^n * 2^r, where n + r = x log2(e). The constant has two parts, so that r keeps full
-; precision and the error is that of `ex2.approx`. Scaling in two steps reaches the subnormals.
+; precision and the error is that of `ex2.approx`.
 define float @__nv_expf(float %x) alwaysinline {
-  %above = call float @llvm.maxnum.f32(float %x, float -110.0)
-  %clamped = call float @llvm.minnum.f32(float %above, float 90.0)
-  %product = fmul float %clamped, 0x3FF7154760000000
-  %n = call float @llvm.roundeven.f32(float %product)
-  %minus_n = fneg float %n
-  %rough = call float @llvm.fma.f32(float %clamped, float 0x3FF7154760000000, float %minus_n)
-  %r = call float @llvm.fma.f32(float %clamped, float 0x3E54AE0C00000000, float %rough)
+  ; Adding 1.5 * 2^23 + 127 rounds to a whole number n, and leaves n + 127 in the low bits.
+  %rounded = call float @llvm.fma.f32(float %x, float 0x3FF7154760000000, float 12583039.0)
+  %above = call float @llvm.maxnum.f32(float %rounded, float 12582913.0)
+  %biased = call float @llvm.minnum.f32(float %above, float 12583166.0)
+  %minus_n = fsub float 12583039.0, %biased
+  %rough = call float @llvm.fma.f32(float %x, float 0x3FF7154760000000, float %minus_n)
+  %r = call float @llvm.fma.f32(float %x, float 0x3E54AE0C00000000, float %rough)
+  ; Only n is clamped, to normal powers of two, so r carries overflow, underflow and NaN.
   %mantissa = call float @llvm.nvvm.ex2.approx.ftz.f(float %r)
-  %exponent = fptosi float %n to i32
-  %half = ashr i32 %exponent, 1
-  %rest = sub i32 %exponent, %half
-  %bits = bitcast float %mantissa to i32
-  %half_shifted = shl i32 %half, 23
-  %scaled_bits = add i32 %bits, %half_shifted
-  %scaled = bitcast i32 %scaled_bits to float
-  %rest_biased = add i32 %rest, 127
-  %factor_bits = shl i32 %rest_biased, 23
+  %bits = bitcast float %biased to i32
+  %factor_bits = shl i32 %bits, 23
   %factor = bitcast i32 %factor_bits to float
-  %power = fmul float %scaled, %factor
-  %is_nan = fcmp uno float %x, %x
-  %result = select i1 %is_nan, float %x, float %power
+  %result = fmul float %mantissa, %factor
   ret float %result
 }
 

@@ -12,6 +12,7 @@ from xdsl_gpu_reduce.lowering.backends import amd_arithmetic
 from xdsl_gpu_reduce.lowering.backends.amd_ballots import Ballots, ballot
 from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, bpermute, filling_moves, readlane
 from xdsl_gpu_reduce.lowering.backends.amd_odd_vectors import carry_odd_vectors
+from xdsl_gpu_reduce.lowering.backends.intrinsics import fence
 from xdsl_gpu_reduce.lowering.backends.polls import poll, population
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
@@ -115,7 +116,7 @@ class AmdBackend(Backend):
             schedule.steps
         )
         if packs and mostly_dpp and kind == ArithKind("addf"):
-            return [amd_arithmetic.fence(threads.emit, value) for value in results]
+            return [fence(threads.emit, value) for value in results]
         return results
 
 

@@ -1,22 +1,15 @@
-"""Float arithmetic in forms that LLVM 22's AMD back end compiles as they are written.
-
-`llvm.arithmetic.fence` is no instruction, but no rewrite looks through it.
-"""
+"""Float arithmetic in forms that LLVM 22's AMD back end compiles as they are written."""
 
 from xdsl.dialects.builtin import bf16, f16, f32, i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.ir.types import element_type, is_vector
-from xdsl_gpu_reduce.lowering.backends.amd_moves import intrinsic
+from xdsl_gpu_reduce.lowering.backends.intrinsics import fence
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
 from xdsl_gpu_reduce.targets.chips import Feature
-
-
-def fence(emit: Emitter, value: SSAValue) -> SSAValue:
-    return intrinsic("llvm.arithmetic.fence", emit, value)[0]
 
 
 def rounded(features: Feature, emit: Emitter, value: SSAValue) -> SSAValue:

@@ -24,7 +24,7 @@ from xdsl_gpu_reduce.ir import cfg
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.structure import block_of, owner_of, terminator_of
 from xdsl_gpu_reduce.ir.types import integer
-from xdsl_gpu_reduce.lowering.backends.amd_moves import intrinsic
+from xdsl_gpu_reduce.lowering.backends.intrinsics import intrinsic
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 

@@ -6,13 +6,12 @@ for DPP, and each instruction's own entry.
 
 from collections.abc import Callable, Iterator
 
-from xdsl.dialects import llvm
-from xdsl.dialects.builtin import DenseArrayBase, bf16, f16, f32, i32
+from xdsl.dialects.builtin import bf16, f16, f32, i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.dialects import amdgpu, rocdl
+from xdsl_gpu_reduce.lowering.backends.intrinsics import intrinsic
 from xdsl_gpu_reduce.lowering.emit.backend import Fill, Read, Swap
-from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.packing import position
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
@@ -84,13 +83,6 @@ def readlane(threads: Threads, word: SSAValue, lane: Int) -> SSAValue:
 
 def bpermute(threads: Threads, word: SSAValue, lane: Int) -> SSAValue:
     return threads.emit.value("rocdl.ds_bpermute", ((lane << 2).value, word), i32)
-
-
-def intrinsic(name: str, emit: Emitter, *values: SSAValue) -> Values:
-    """One that MLIR has no op for, with a result like each operand."""
-    types, no_bundles = [value.type for value in values], DenseArrayBase.from_list(i32, [])
-    op = llvm.CallIntrinsicOp(name, values, types, op_bundle_sizes=no_bundles)
-    return emit.insert(op)
 
 
 # With full masks and `bound_ctrl`, LLVM folds a DPP move into the instruction that uses it.

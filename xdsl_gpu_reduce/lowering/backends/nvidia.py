@@ -5,16 +5,19 @@ exactly the active lanes: PTX does not say what naming a lane that never existed
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.convergence import Convergence
 from xdsl_gpu_reduce.dialects import nvvm
+from xdsl_gpu_reduce.lowering.backends.intrinsics import fence
 from xdsl_gpu_reduce.lowering.backends.nvidia_redux import redux
 from xdsl_gpu_reduce.lowering.backends.nvidia_votes import Votes
 from xdsl_gpu_reduce.lowering.backends.polls import is_set, poll, population, question_of, resized
-from xdsl_gpu_reduce.lowering.emit.backend import Backend, Read
+from xdsl_gpu_reduce.lowering.emit.backend import Backend, Read, Reduce
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
@@ -34,7 +37,10 @@ NVIDIA_COSTS = Costs(
     barrier_latency=28,
     barrier_per_subgroup=2,
     branch_latency=20,
-    branch_instructions=3,
+    branch_instructions=2,
+    predicates=True,
+    partial_subgroup_latency=30,
+    set_up_instructions=3,
 )
 SHUFFLE = Price(latency=26, passes=1)
 _VOTE = Price(latency=15, instructions=2)
@@ -56,11 +62,20 @@ class NvidiaBackend(Backend):
         yield Read(route.source, SHUFFLE, read, (f32,))
 
     def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:
+        question = question_of(work)
+        if question in ("any", "all") and bits == lanes - 1 and not work.is_scan:
+            return Reduce(_VOTE, partial(_vote, nvvm.VoteKind(question)))
         if by_vote := poll(work, bits, lanes, _VOTE, _ballot, _count_below):
             return by_vote
         if bits != lanes - 1 or work.kind is None or work.tie_break or work.is_scan:
             return None
         return redux(self.features, work.kind, work.types[0])
+
+    def guarded(self, emit: Emitter, value: SSAValue) -> SSAValue:
+        """LLVM would make `x + (p ? y : 0)` of `p ? x + y : x`, which ptxas cannot predicate."""
+        if not isinstance(value.owner, arith.AddiOp) or value.type != i32:
+            return value
+        return emit.cast("arith.bitcast", fence(emit, emit.cast("arith.bitcast", value, f32)), i32)
 
     def barrier_reduction(self, work: Work) -> Callable[[Emitter, SSAValue], SSAValue] | None:
         """PTX's `bar.red`."""
@@ -89,9 +104,12 @@ class NvidiaBackend(Backend):
         return _shfl(threads, nvvm.ShflKind.IDX, word, source)
 
 
+def _vote(kind: nvvm.VoteKind, threads: Threads, condition: SSAValue) -> SSAValue:
+    return threads.emit.insert(nvvm.VoteOp(kind, threads.active_mask.value, condition))[0]
+
+
 def _ballot(threads: Threads, condition: SSAValue) -> Int:
-    vote = nvvm.VoteOp(nvvm.VoteKind.BALLOT, threads.active_mask.value, condition)
-    return Int(threads.emit, threads.emit.insert(vote)[0])
+    return Int(threads.emit, _vote(nvvm.VoteKind.BALLOT, threads, condition))
 
 
 def _count_below(threads: Threads, mask: Int) -> Int:

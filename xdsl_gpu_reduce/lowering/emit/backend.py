@@ -63,6 +63,10 @@ class Arithmetic:
         """`value` with no more precision than its type has. For a body's operands and results."""
         return value
 
+    def guarded(self, emit: Emitter, value: SSAValue) -> SSAValue:
+        """A combine's result, in the form that is cheapest where a select may drop it."""
+        return value
+
 
 class Backend(Hardware, Arithmetic):
     needs_structure: ClassVar[bool] = False

@@ -75,7 +75,8 @@ class Combiner:
             depth = weight + max((depths.get(value, 0) for value in op.operands), default=0)
             depths.update(dict.fromkeys(op.results, depth))
             total += weight
-        return BodySize(max(total, 1), max((1, *depths.values())), commutative)
+        is_serial = not self.is_speculatable or any("div" in op.name for op in self.body.walk())
+        return BodySize(max(total, 1), max((1, *depths.values())), commutative, is_serial)
 
     def with_kind(self, kind: ArithKind | None) -> Self:
         return replace(self, kind=kind, tie_break=None)
@@ -136,7 +137,8 @@ class Combiner:
         if condition is None:
             return build()
         if self.is_speculatable:
-            return emit.select_item(condition, build(), otherwise)
+            built = tuple(self.arithmetic.guarded(emit, value) for value in build())
+            return emit.select_item(condition, built, otherwise)
         return emit.branch_items(condition, lambda: [build()], lambda: [otherwise])[0]
 
     def join(self, emit: Emitter, lower: Maybe, upper: Maybe) -> Maybe:

@@ -46,6 +46,12 @@ class Costs:
     barrier_per_subgroup: float
     branch_latency: float
     branch_instructions: float
+    predicates: bool = False
+    """An instruction can take a condition, which saves a select."""
+    partial_subgroup_latency: float = 0
+    """Of a test that the lanes are converged, before exchanges among only some of them."""
+    set_up_instructions: float = 0
+    """To find workgroup memory."""
     bf16_instructions: float = 0
     """For each element, where its arithmetic is done in f32."""
     quiet_instructions: float = 0
@@ -63,6 +69,10 @@ class Costs:
     def branch(self) -> Cycles:
         return self.alu(self.branch_instructions, logic=0.3).taking(self.branch_latency)
 
+    def partial_subgroup(self, instructions: float) -> Cycles:
+        count = instructions * bool(self.partial_subgroup_latency)
+        return Cycles(self.partial_subgroup_latency, count * self.issue)
+
     def access(self, count: int, size: int, lanes: int, in_pairs: bool = False) -> Cycles:
         """Loads or stores of `size` bytes a lane, free of bank conflicts, less their wait."""
         passes = lanes * max(size, 4) / BYTES_PER_PASS / (1 + in_pairs * self.pairs_share_a_pass)
@@ -70,9 +80,11 @@ class Costs:
         port = count * max(passes / -(-size // WIDEST_LOAD), self.least_passes)
         return Cycles(max(port, count * self.interval), count * self.issue, port=port)
 
-    def barrier(self, subgroups: int) -> Cycles:
+    def barriers(self, count: int, subgroups: int) -> Cycles:
+        """At a second one, all subgroups but the one that finishes are already waiting."""
         queue = subgroups * self.barrier_per_subgroup
-        return Cycles(self.barrier_latency + queue, subgroups * self.logic / 2, barrier=queue)
+        issue = subgroups * self.issue * (count * bool(queue) + self.set_up_instructions)
+        return Cycles(count * self.barrier_latency + queue / 2, issue, barrier=count * queue)
 
     def move(self, price: Price, words: float, fused: bool = False) -> Cycles:
         count = 0 if fused and price.fuses else words * price.instructions
@@ -128,6 +140,7 @@ class Hardware(ABC):
 def combine_cycles(hardware: Hardware, work: Work, count: float, depth: float = 1) -> Cycles:
     """Of `count` combines, `depth` of them in a chain."""
     instructions, chain, logic = _combine(hardware, work)
+    depth = count if work.body and work.body.is_serial else depth
     return hardware.costs.alu(count * instructions, depth * chain, logic)
 
 

@@ -9,6 +9,8 @@ T = TypeVar("T")
 TUNES = ("latency", "throughput")
 TYPICAL_BLOCK = 256
 """What a block of unknown size is priced as."""
+_EXPOSED = 0.4
+"""The share of the shorter of a chain and a queue that the longer does not hide."""
 
 
 @dataclass(slots=True)
@@ -37,8 +39,8 @@ class Cycles:
 
     def run_by(self, subgroups: int) -> "Cycles":
         """The same code in several subgroups at once, which queue for the busiest unit."""
-        n, queue = subgroups, subgroups * self.throughput
-        latency = (self.latency**3 + queue**3) ** (1 / 3)  # A maximum, with its corner rounded.
+        n, queue = subgroups, (subgroups - 1) * self.throughput
+        latency = max(self.latency + _EXPOSED * queue, queue + _EXPOSED * self.latency)
         return Cycles(latency, n * self.issue, n * self.logic, n * self.port, n * self.barrier)
 
     @property

@@ -84,8 +84,7 @@ def array_size(slots: int, size: int) -> int:
 
 
 def site_score(hardware: Hardware, shape: BlockShape, cycles: Cycles, barriers: int) -> float:
-    barrier = hardware.costs.barrier(subgroup_count(hardware, shape))
-    total = sum([barrier] * barriers, cycles)
+    total = cycles + hardware.costs.barriers(barriers, subgroup_count(hardware, shape))
     return total.score(hardware.tune) * SECOND_BARRIER_MARGIN ** (barriers - 1)
 
 
@@ -148,6 +147,8 @@ def _reductions(
             if has_tail:
                 before += costs.branch() + costs.branch() + costs.addressing(size / 8)
             side_by_side = 1 << publish.scattered.bit_count()
+            shifts = (size > side_by_side) + 2 * (publish.scattered > side_by_side)
+            before = (before + costs.addressing(shifts)).run_by(subgroups)
             for back in readbacks(
                 hardware,
                 work.of_partials,
@@ -158,14 +159,7 @@ def _reductions(
                 subgroups,
                 finish,
             ):
-                layout = back.layout
-                shifts = (
-                    2 * bool(layout.line)
-                    + (size > side_by_side)
-                    + 2 * (publish.scattered > side_by_side)
-                )
-                shifts += 4 * (side_by_side > 1 and layout.per_load > 1)
-                cycles = (before + costs.addressing(shifts)).run_by(subgroups) + back.cycles
+                cycles = before + back.cycles
                 yield Exchange(work, finish, size, publish, back, cycles, has_tail=has_tail)
 
 

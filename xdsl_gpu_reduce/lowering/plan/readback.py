@@ -23,6 +23,8 @@ from xdsl_gpu_reduce.lowering.plan.work import Work
 
 _MAX_WORDS_PER_LANE = 64
 """Bounds the registers and the code of a share, where there is a choice."""
+_WORDS_IN_FLIGHT = 24
+"""To save registers, compilers wait for some loads before they start more."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Readback:
     cycles: Cycles
     """For the whole block."""
     spacing: int = 1
-    """At 2, neighbouring lanes do the same, which halves the passes of a wide load."""
+    """So many neighbouring lanes do the same. That fills a subgroup, or halves a load's passes."""
     leftover: int = 1
     """A broadcast may hand on so many partial results, for every thread to fold."""
 
@@ -131,12 +133,12 @@ def _layouts(
         if work.is_ordered or (is_counted and work.body):
             if (readers - 1) * per_lane < partials:
                 yield layout_in_runs(work, readers, per_lane, pads=not is_counted)
-        elif readers <= partials:
-            # Each reader's first load must have something for it.
+        elif readers <= partials or is_counted:
+            # Each reader's first load must have something for it, or else the identity.
             fitting = next_power_of_two(per_lane) if readers == 1 else lowest_bit(per_lane)
             widest = min(widest_load(work), fitting)
             for per_load in {widest, 1 if side_by_side > 1 else widest}:
-                if (readers - 1) * per_load < partials:
+                if (readers - 1) * per_load < partials or is_counted:
                     yield Layout(
                         readers, -(-per_lane // per_load) * per_load, per_load, side_by_side
                     )
@@ -160,6 +162,11 @@ def _priced(
         per_lane if is_counted else min(-partials % (layout.readers * per_lane), layout.per_load)
     )
     own += costs.addressing(unsure) + costs.alu(unsure * rows * work.words, bool(unsure))
+    words = rows * per_lane * work.words
+    own += Cycles(costs.load * max(words / _WORDS_IN_FLIGHT - 1, 0))
+    # What every subgroup pays for the address of its store.
+    placing = 2 * bool(layout.line) + 5 * (side_by_side > 1 and layout.per_load > 1)
+    placing = costs.addressing(placing * subgroups)
     is_wide = max(work.sizes) * layout.per_load > 4
 
     def runs(group: Group, goal: Goal) -> Iterator[Schedule]:
@@ -176,24 +183,37 @@ def _priced(
             group = Group(used & ~scattered, filled, lanes, scattered, whole - 1 & ~used)
             loads = load_cycles(hardware, work, layout, rows, lanes, spacing == 2 or not used)
             for schedule in runs(group, Goal.EVERY_VALUE):
-                cycles = (loads + own + schedule.cycles).run_by(subgroups)
+                cycles = (loads + own + schedule.cycles).run_by(subgroups) + placing
                 yield Readback(layout, schedule, cycles, spacing)
         return
-    own += load_cycles(hardware, work, layout, rows, layout.lanes)
-    own += costs.branch().run_by(subgroups).taking(costs.branch_latency)
+    own += placing + costs.branch().run_by(subgroups).taking(costs.branch_latency)
+    for spacing in {1, whole // layout.lanes if costs.partial_subgroup_latency else 1}:
+        active = layout.lanes * spacing
+        base = own + load_cycles(hardware, work, layout, rows, active, spacing > 1)
+        for leftover, handing in _hand_overs(hardware, work, layout, subgroups, finish):
+            bits, scattered = layout.lanes - side_by_side * leftover, side_by_side - 1
+            group = Group(bits * spacing, lanes, active, scattered * spacing, spacing - 1)
+            goal = Goal.HOLDERS_ONLY if finish is Finish.BROADCAST else Goal.FIRST_LANE
+            for schedule in runs(group, goal):
+                cycles = base + handing + schedule.cycles
+                if active < whole and schedule.cycles.port:
+                    cycles += costs.partial_subgroup(subgroups + schedule.cycles.port)
+                yield Readback(layout, schedule, cycles, spacing, leftover)
+
+
+def _hand_overs(
+    hardware: Hardware, work: Work, layout: Layout, subgroups: int, finish: Finish
+) -> Iterator[tuple[int, Cycles]]:
+    """How many partial results are left to all threads, and what it costs to hand those on."""
     if finish is Finish.FIRST_THREAD:
-        group = Group(layout.lanes - side_by_side, lanes, layout.lanes, side_by_side - 1)
-        for schedule in runs(group, Goal.FIRST_LANE):
-            yield Readback(layout, schedule, own + schedule.cycles)
+        yield 1, Cycles()
         return
-    for size in work.sizes:
-        own += costs.access(rows, size, layout.lanes)
+    costs, side_by_side = hardware.costs, layout.values_per_load
+    rows = -(-work.count // side_by_side)
+    stores = sum((costs.access(rows, size, layout.lanes) for size in work.sizes), Cycles())
     for leftover in (1,) if work.is_ordered else bits_of(2 * min(layout.readers, 8) - 1):
-        wanted = min(side_by_side * leftover, widest_load(work))
-        handed = Layout(1, side_by_side * leftover, wanted)
-        everyone = load_cycles(hardware, work, handed, rows, lanes, in_pairs=True)
+        wanted = side_by_side * leftover
+        handed = Layout(1, wanted, min(wanted, widest_load(work)))
+        everyone = load_cycles(hardware, work, handed, rows, hardware.target.lanes, in_pairs=True)
         everyone += Cycles(costs.load) + fold_cycles(hardware, work, leftover, work.count)
-        base = own + everyone.run_by(subgroups)
-        bits = layout.lanes - side_by_side * leftover
-        for schedule in runs(Group(bits, lanes, layout.lanes, side_by_side - 1), Goal.HOLDERS_ONLY):
-            yield Readback(layout, schedule, base + schedule.cycles, leftover=leftover)
+        yield leftover, stores + everyone.run_by(subgroups)

@@ -101,12 +101,14 @@ def _candidates(hardware: Hardware, bits: int, lanes: int) -> list[tuple[ScanSte
 def _price(hardware: Hardware, work: Work, steps: tuple[ScanStep, ...]) -> Cycles:
     costs, words, cycles = hardware.costs, work.count * work.words, Cycles()
     prefixes = 1 + (Wants.EXCLUSIVE in work.wants and not work.can_subtract)
+    is_predicated = costs.predicates and words == work.count and not work.body
+    selects = Cycles() if is_predicated else costs.alu(prefixes * words, 1)
     for step in steps:
         is_filled = step.is_filled and work.kind is not None
         fused = is_filled and hardware.fuses_move(work)
         combining = combine_cycles(hardware, work, prefixes * work.count)
         if not is_filled:
-            combining += costs.addressing(1) + costs.alu(prefixes * words, 1)
+            combining += costs.addressing(1) + selects
         both = costs.overlapped(costs.move(step.move.price, words, fused), combining)
         cycles += both.taking(combining.latency) if step.is_concurrent else both
     return cycles

@@ -22,6 +22,8 @@ class BodySize:
     depth: float
     """The instructions in its longest chain."""
     commutative: bool
+    is_serial: bool
+    """It branches, as a division does, so two copies of it do not overlap."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,13 @@ class Work:
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(map(stored_size, self.types))
+        """In memory, of each value or of the one record that holds them all."""
+        return (4 * self.words,) if self.is_record else tuple(map(stored_size, self.types))
+
+    @property
+    def is_record(self) -> bool:
+        """Whether one instruction stores an item of several values."""
+        return len(self.types) > 1 and self.words in (2, 4)
 
     @cached_property
     def of_partials(self) -> "Work":

@@ -9,8 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from xdsl.dialects import ub
+from xdsl.dialects import scf, ub
+from xdsl.ir import Operation, SSAValue
 
+from xdsl_gpu_reduce.analysis.audience import runs_in_first_thread
+from xdsl_gpu_reduce.bits import log2
+from xdsl_gpu_reduce.ir.ops import is_speculatable
+from xdsl_gpu_reduce.ir.structure import block_of, terminator_of
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Outcome
 from xdsl_gpu_reduce.lowering.emit.butterfly import run_schedule, scan_lanes
@@ -37,7 +42,8 @@ def finish(
 ) -> list[Item]:
     """In the lanes from thread `first` on. Gives the results, if only thread 0 needs them."""
     emit, plan = threads.emit, each.plan
-    lanes, lane = plan.readback.layout.lanes, threads.id ^ first
+    lanes, number = plan.readback.layout.lanes * plan.readback.spacing, threads.id ^ first
+    lane = number >> log2(plan.readback.spacing)
     inside, results = threads.with_active((1 << lanes) - 1), _results(plan, arrays)
 
     def work() -> Sequence[Item]:
@@ -60,7 +66,31 @@ def finish(
             tuple(emit.insert(ub.PoisonOp(t))[0] for t in each.work.types) for _ in range(count)
         ]
 
-    return emit.branch_items(lane.compare("ult", lanes), work, nothing)
+    return emit.branch_items(number.compare("ult", lanes), work, nothing)
+
+
+def sink_users(threads: Threads, branch: scf.IfOp) -> None:
+    """Moves the code that only thread 0 runs into the `branch` that finishes for that thread.
+
+    The other subgroups then take one branch past both, and on NVIDIA may simply exit.
+    """
+    inside, above, known = list[Operation](), list[Operation](), set[SSAValue](branch.results)
+    op = branch.next_op
+    while op and is_speculatable(op) and not op.regions:
+        is_user = not known.isdisjoint(op.operands)
+        (inside if is_user else above).append(op)
+        known.update(op.results if is_user else ())
+        op = op.next_op
+    if op is None or not runs_in_first_thread(op, threads.shape):
+        return
+    users = (use.operation for value in known for use in value.uses)
+    if not all(user in inside or op.is_ancestor(user) for user in users):
+        return
+    block, end = block_of(branch), terminator_of(branch.true_region.block)
+    block.insert_ops_before([block.detach_op(each) for each in above], branch)
+    block_of(end).insert_ops_before([block.detach_op(each) for each in (*inside, op)], end)
+    for result, value in zip(branch.results, end.operands, strict=True):
+        result.replace_all_uses_with(value)
 
 
 def receive(threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Outcome:
@@ -70,7 +100,7 @@ def receive(threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Outcome
     side_by_side = back.layout.values_per_load
     wanted = side_by_side * back.leftover
     run = min(wanted, widest_load(work))
-    holder = back.layout.lanes - 1 if plan.scan else back.schedule.holders[1]
+    holder = back.layout.lanes - 1 if plan.scan else back.schedule.holders[1] // back.spacing
     total: list[Item] = []
     for row in range(plan.rows if plan.result_slots else 0):
         loads = range(holder // run, (holder + wanted) // run)

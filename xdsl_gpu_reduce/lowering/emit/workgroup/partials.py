@@ -1,12 +1,15 @@
 """Stores partial results in workgroup memory, and folds them again. See `plan/readback.py`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from itertools import accumulate
+from functools import cache, partial
+from itertools import accumulate, chain, islice
 
+from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.bits import log2
+from xdsl_gpu_reduce.ir.types import word_count
+from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.buffers import Slot
 from xdsl_gpu_reduce.lowering.emit.bundles import Bundle
@@ -30,13 +33,23 @@ class Arrays:
 
     def store(self, row: int, at: Int, *items: Item, plus: int = 0) -> None:
         """From slot `(at + plus) * len(items)` on, which is also where `load` starts."""
+        if self._work.is_record:
+            emit = at.emit
+            words = (packing.to_words(emit, value) for item in items for value in item)
+            self._slot(row, 0, at, plus, len(items)).store(*chain.from_iterable(words))
+            return
         for field, values in enumerate(zip(*items, strict=True)):
             self._slot(row, field, at, plus, len(items)).store(*values)
 
     def load(self, row: int, at: Int, count: int = 1, plus: int = 0) -> list[Item]:
-        types = enumerate(self._work.types)
-        columns = [self._slot(row, n, at, plus, count).load(type, count) for n, type in types]
-        return list(zip(*columns, strict=True))
+        types, slot = self._work.types, partial(self._slot, row, at=at, plus=plus, count=count)
+        if not self._work.is_record:
+            return list(zip(*(slot(n).load(t, count) for n, t in enumerate(types)), strict=True))
+        words = iter(slot(0).load(i32, count * self._work.words))
+        return [
+            tuple(packing.from_words(at.emit, [*islice(words, word_count(t))], t) for t in types)
+            for _ in range(count)
+        ]
 
     def _slot(self, row: int, field: int, at: Int, plus: int, count: int) -> Slot:
         step = count * self._work.sizes[field]
