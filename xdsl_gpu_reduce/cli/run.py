@@ -103,14 +103,16 @@ def _run_host(module: "Operation", args: argparse.Namespace, options: dict[str, 
 def _launch(module: "Operation", args: argparse.Namespace, options: dict[str, Any]) -> str | bytes:
     from xdsl_gpu_reduce.cli.arrays import KernelArguments, formatted
     from xdsl_gpu_reduce.devices import launch
-    from xdsl_gpu_reduce.simulator.execution.signatures import find_kernel, launched
+    from xdsl_gpu_reduce.simulator.execution.signatures import find_kernel, launch_sites
 
     kernel = find_kernel(module, args.kernel)
     arguments = KernelArguments(kernel, args.arg, options["limits"])
-    for what, default in ("block", []), ("grid", [1]):
-        choices = [given] if (given := getattr(args, what)) else launched(kernel, what) or default
-        if len(choices) != 1:
+    sites = launch_sites(kernel)
+    blocks = {args.block or site.block for site in sites}
+    grids = {args.grid or site.grid or (1, 1, 1) for site in sites}
+    for what, choices in ("block", blocks), ("grid", grids):
+        options[what] = choices.pop()
+        if choices or options[what] is None:
             raise Refusal(f"has no one {what} size in the module; give it with --{what}", kernel)
-        options[what] = choices[0]
     launch(module, args.kernel, arguments.values, **options)
     return formatted(arguments.results(), args.output)

@@ -248,6 +248,22 @@ def test_ops_that_mlir_expands():
         run("%r = math.ipowi %x, %x : i32")
 
 
+ADDRESS = """%index = memref.extract_aligned_pointer_as_index %in : memref<?xi32> -> index
+    %moved = arith.addi %index, %c{} : index
+    %address = arith.index_cast %moved : index to i64
+    %p = llvm.inttoptr %address : i64 to !llvm.ptr
+    %y = llvm.load %p : !llvm.ptr -> i32
+    %low = llvm.ptrtoint %p : !llvm.ptr to i8
+    %byte = arith.extui %low : i8 to i32
+    %r = arith.addi %y, %byte : i32"""
+
+
+def test_a_pointer_made_from_an_address_finds_its_allocation():
+    assert run(ADDRESS.format(8)) == [3 + 8] * 32
+    for distance in 128, 1 << 50:
+        assert fault(ADDRESS.format(distance)).problem is Problem.ADDRESS
+
+
 def test_complex_arguments():
     body = "%r = complex.mul %x, %z : complex<f32>"
     module = parse(kernel(body, "complex<f32>", arguments=", %z: complex<f32>"))

@@ -106,7 +106,9 @@ def _pointee(pointer: SSAValue) -> Attribute | None:
         for use in value.uses:
             op, passed_on = use.operation, list[SSAValue]()
             if op.name.endswith(("load", "store", "gather", "scatter", "atomicrmw")):
-                return (op.results or op.operands)[0].type
+                if (accessed := (op.results or op.operands)[0].type).name != "llvm.ptr":
+                    return accessed
+                passed_on += op.operands[1:]  # Unoptimised code keeps a pointer in an `alloca`.
             if op.name in ("llvm.call", "func.call") and op.get_attr_or_prop("callee"):
                 entry = lookup(op, "callee").regions[0].first_block
                 passed_on += entry.args[use.index : use.index + 1] if entry else ()

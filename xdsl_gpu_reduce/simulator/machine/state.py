@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -40,6 +40,9 @@ class Session:
     """Counts the accesses that are checked for races."""
     causes: Causes = field(default_factory=Causes)
     globals: dict[Operation, Datum] = field(default_factory=dict[Operation, Datum])
+    exposed: MutableMapping[int, Any] = field(default_factory=weakref.WeakValueDictionary[int, Any])
+    """The buffers whose addresses the program has seen, by their numbers."""
+    allocations: int = 0
     allocated: int = 0
 
     def reserve(self, op: Operation, owner: object, size: int) -> Callable[[], object]:

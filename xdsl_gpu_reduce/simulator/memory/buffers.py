@@ -31,6 +31,8 @@ class Buffer:
         self, m: Machine, op: Operation, space: Space, size: int, alignment: int = GLOBAL_ALIGNMENT
     ) -> None:
         self.op, self.space, self.size, self.alignment = op, space, size, alignment
+        m.session.allocations += 1
+        self.number = m.session.allocations
         self._stride = -(-size // 16) * 16
         blocks = 1 if space is Space.GLOBAL else len(m.blocks)
         threads = m.lane_count if space is Space.PRIVATE else 1

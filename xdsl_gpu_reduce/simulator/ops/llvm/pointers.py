@@ -1,13 +1,10 @@
-"""A pointer is a `MemRef` of which only the buffer and the offset count.
-
-So it always knows its allocation, and cannot be stored to memory or made from an integer.
-"""
+"""A pointer is a `MemRef` of which only the buffer and the offset count."""
 
 from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
-from xdsl.dialects.builtin import MemRefType, i8
+from xdsl.dialects.builtin import MemRefType, i8, i64
 from xdsl.ir import Attribute, Operation
 
 from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles, lookup
@@ -18,22 +15,20 @@ from xdsl_gpu_reduce.simulator.memory.races import Mode
 from xdsl_gpu_reduce.simulator.ops.addresses import Elements, confine
 from xdsl_gpu_reduce.simulator.ops.atomics import update
 from xdsl_gpu_reduce.simulator.ops.elementwise import (
-    decode_elementwise,
     lift,
     lift_comparison,
     lift_select,
 )
 from xdsl_gpu_reduce.simulator.ops.llvm.aggregates import members
+from xdsl_gpu_reduce.simulator.ops.llvm.integers import to_integer, to_pointer
 from xdsl_gpu_reduce.simulator.ops.memrefs import (
     decode_dynamic_shared_memory,
     decode_global,
     uniform_sizes,
 )
-from xdsl_gpu_reduce.simulator.values.arithmetic import PREDICATES, binary
+from xdsl_gpu_reduce.simulator.values.arithmetic import binary
 from xdsl_gpu_reduce.simulator.values.attributes import number, numbers
 from xdsl_gpu_reduce.simulator.values.elements import (
-    I1,
-    I64,
     Array,
     Element,
     Unsupported,
@@ -41,10 +36,15 @@ from xdsl_gpu_reduce.simulator.values.elements import (
     length_of,
     require_whole_bytes,
 )
-from xdsl_gpu_reduce.simulator.values.value import Value, from_integers, uniform
+from xdsl_gpu_reduce.simulator.values.value import Value, uniform
 
 _DYNAMIC = -(1 << 31)
 """In `rawConstantIndices`, stands for the next operand."""
+
+
+def _stored(type: Attribute) -> Attribute:
+    """A generic or global pointer is in memory as its address. Others differ in size by vendor."""
+    return i64 if str(type) in ("!llvm.ptr", "!llvm.ptr<1>") else type
 
 
 def _footprint(type: Attribute) -> tuple[int, int]:
@@ -53,7 +53,7 @@ def _footprint(type: Attribute) -> tuple[int, int]:
         size, alignment = _footprint(cast(Any, type).type)
         return size * cast(Any, type).size.data, alignment
     if (inner := members(type)) is None:
-        layout = Layout(MemRefType(type, []))
+        layout = Layout(MemRefType(_stored(type), []))
         return layout.item_size, layout.alignment
     alignment = max((_footprint(member)[1] for member in inner), default=1)
     return -(-_offsets(type)[-1] // alignment) * alignment, alignment
@@ -106,23 +106,6 @@ def _cast(op: Operation, decoder: Decoder) -> RunOp:
     return lambda m, pointer: pointer
 
 
-@handles("llvm.icmp")
-def _compare(op: Operation, decoder: Decoder) -> RunOp:
-    if op.operands[0].type.name != "llvm.ptr":
-        return decode_elementwise(op, decoder)
-    name = PREDICATES[number(op, "predicate")]
-    predicate = lift_comparison(op, name, I64)
-
-    def compare(m: Machine, a: MemRef, b: MemRef) -> Value:
-        if a.buffer is b.buffer or a.buffer.op.name == b.buffer.op.name == "llvm.mlir.zero":
-            return predicate(m, from_integers(I64, a.offset), from_integers(I64, b.offset))
-        if name not in ("eq", "ne"):
-            raise Unsupported("orders pointers to different allocations")
-        return uniform(I1, name == "ne")
-
-    return compare
-
-
 def _decode_address(op: Operation, type: Attribute) -> Callable[[Machine, MemRef], Array]:
     require_whole_bytes(type)
     element, alignment = element_of(type), number(op, "alignment") or _footprint(type)[1]
@@ -145,16 +128,27 @@ def _natural(m: Machine, addresses: Array, element: Element, enabled: Array | bo
 
 @handles("llvm.load")
 def _load(op: Operation, decoder: Decoder) -> RunOp:
-    type, mode = op.results[0].type, Mode.ATOMIC if number(op, "ordering") else Mode.LOAD
+    type, mode = _stored(op.results[0].type), Mode.ATOMIC if number(op, "ordering") else Mode.LOAD
     address, element, length = _decode_address(op, type), element_of(type), length_of(type)
-    return lambda m, pointer: pointer.buffer.load(m, op, address(m, pointer), element, length, mode)
+    is_pointer = type is not op.results[0].type
+
+    def load(m: Machine, pointer: MemRef) -> Value | MemRef:
+        value = pointer.buffer.load(m, op, address(m, pointer), element, length, mode)
+        return to_pointer(m, op, value) if is_pointer else value
+
+    return load
 
 
 @handles("llvm.store")
 def _store(op: Operation, decoder: Decoder) -> RunOp:
-    type, mode = op.operands[0].type, Mode.ATOMIC if number(op, "ordering") else Mode.STORE
+    type, mode = _stored(op.operands[0].type), Mode.ATOMIC if number(op, "ordering") else Mode.STORE
     address, element = _decode_address(op, type), element_of(type)
-    return lambda m, value, to: to.buffer.store(m, op, address(m, to), element, value, mode)
+
+    def store(m: Machine, value: Value | MemRef, pointer: MemRef) -> None:
+        value = to_integer(m, value) if isinstance(value, MemRef) else value
+        pointer.buffer.store(m, op, address(m, pointer), element, value, mode)
+
+    return store
 
 
 @handles(*(f"llvm.intr.masked.{name}" for name in ("load", "store", "gather", "scatter")))
