@@ -223,7 +223,9 @@ class _Generator:
         if type.element in LLVM_ELEMENTS and self.has("llvm", 0.1):
             name = self.name("@f")
             end = f"    llvm.return {v}r : {type}"
-            self.functions.append(f"  llvm.func {name}({v}x: {type}) -> {type} {{\n{op}{end}\n  }}\n")
+            self.functions.append(
+                f"  llvm.func {name}({v}x: {type}) -> {type} {{\n{op}{end}\n  }}\n"
+            )
             op = f"    {v}r = llvm.call {name}({v}x) : ({type}) -> {type}\n"
         return op, kind
 
@@ -296,7 +298,11 @@ class _Generator:
     {v} = arith.andi {v}high, %c3 : index
 """
         if most == LANE and self.has("unknown ops", 0.07):
-            return f'{text}    {v}same = "foreign.identity"({v}) : (index) -> index\n', f"{v}same", LANE
+            return (
+                f'{text}    {v}same = "foreign.identity"({v}) : (index) -> index\n',
+                f"{v}same",
+                LANE,
+            )
         if most == LANE and self.has("private memory", 0.07):
             text += f"""    {v}own = memref.alloca() : memref<index>
     memref.store {v}, {v}own[] : memref<index>
@@ -507,7 +513,9 @@ class _Graph:
         if self.level == LANE and generator.has("traps", 0.12):
             trap = generator.name("^b")
             call = f'    {v}last = "foreign.identity"({v}) : (i32) -> i32\n'
-            stop = call if generator.has("unknown ops", 0.5) else '    "llvm.intr.trap"() : () -> ()\n'
+            stop = (
+                call if generator.has("unknown ops", 0.5) else '    "llvm.intr.trap"() : () -> ()\n'
+            )
             self.blocks.append(f"  {trap}:\n{stop}    llvm.unreachable\n")
             text += f"    {v}bad = arith.cmpi uge, %t, %n : index\n"
             text += f"    {dialect}.cond_br {v}bad, {trap}, {edge(later[0])}\n"

@@ -18,7 +18,7 @@ from xdsl_gpu_reduce.lowering.program import Options
 from xdsl_gpu_reduce.simulator import Sizes, as_shape
 from xdsl_gpu_reduce.simulator.execution.decoder import refusing
 from xdsl_gpu_reduce.simulator.execution.kernels import known_shape
-from xdsl_gpu_reduce.simulator.execution.signatures import parameters
+from xdsl_gpu_reduce.simulator.execution.signatures import dispatch_parameters, parameters
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Problem, Shape
 from xdsl_gpu_reduce.simulator.machine.state import Datum, Session
 from xdsl_gpu_reduce.simulator.memory.buffers import MemRef, Space
@@ -45,6 +45,8 @@ def _load(device: Device, source: _Source, block: Shape, options: Options) -> Lo
 def _refuse_what_would_differ(kernel: Operation, isolated: gpu.ModuleOp) -> None:
     if isinstance(kernel, gpu.LaunchOp) and kernel.cluster_size:
         raise Refusal("has clusters of blocks, which the launcher does not support", kernel)
+    if dispatch_parameters(kernel):
+        raise Refusal("reads IREE's bindings, which only IREE can pass to a device", kernel)
     # Each kernel is compiled alone, so neither the host nor another kernel would see its stores.
     for op in isolated.body.ops:
         if op.name == "memref.global":

@@ -55,7 +55,8 @@ def _with_attributes(header: re.Match[str], vendor: Vendor) -> str:
     words = set(re.findall(r"[\w.]+", re.sub(_STRING, "", attributes)))
     known = re.search(r"gpu\.known_block_size = (array<i32: (.*?)>)", attributes)
     wanted: dict[str, str] = {}
-    if not words & {"gpu.kernel", "nvvm.kernel", "rocdl.kernel"}:
+    has_convention = "_kernelcc " in header[0].partition("@")[0]
+    if not has_convention and not words & {"gpu.kernel", "nvvm.kernel", "rocdl.kernel"}:
         # Else LLVM may duplicate a call, and with it a barrier, into the arms of a branch.
         if not header["name"][1:].startswith((*VENDOR_PREFIXES, "llvm.")):
             wanted["convergent"] = "unit"

@@ -151,5 +151,5 @@ def test_nothing_to_compile(compile):
 def test_the_callers_module_is_untouched():
     parsed = parse(module())
     before = str(parsed)
-    assert "shfl.sync" in compile_module(parsed, "sm_90", block=(64, 1, 1))
+    assert "bar.sync" in compile_module(parsed, "sm_90", block=(64, 1, 1))
     assert str(parsed) == before

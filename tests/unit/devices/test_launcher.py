@@ -55,6 +55,17 @@ def test_a_host_program_prints_what_it_does_in_the_simulator(name, chip, monkeyp
     assert [program.chip for program in gpu.programs] == [chip]
 
 
+def test_the_command_launches_a_bare_kernel_with_its_tuning(monkeypatch, tmp_path):
+    gpu = FakeCupy("sm_90").install(monkeypatch)
+    np.save(tmp_path / "in.npy", ROWS)
+    command = ["run", str(EXAMPLES / "softmax.mlir"), "--device", "cuda", "--grid", "3"]
+    command += ["--arg", f"in={tmp_path}/in.npy", "--arg", "out=3x70", "-o", f"{tmp_path}/out.npy"]
+    for tune in "latency", "throughput":
+        assert main([*command, "--tune", tune]) == 0
+        np.testing.assert_allclose(np.load(tmp_path / "out.npy"), SOFTMAX, rtol=1e-5)
+    assert len({str(program.module) for program in gpu.programs}) == 2
+
+
 def test_numpy_arrays_of_any_strides_are_copied_in_and_back(softmax):
     for given in ROWS, np.asfortranarray(ROWS), np.repeat(ROWS, 2, 1)[:, ::2]:
         wide = np.zeros((3, 140), np.float32)

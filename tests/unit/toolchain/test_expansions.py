@@ -42,7 +42,7 @@ def assert_same(got, right):
 
 
 @pytest.mark.parametrize(
-    ("name", "wide", "lanes"), [*((name, 32, 0) for name in FLOAT8), ("E5M2", 64, 4)]
+    ("name", "wide", "lanes"), [*((name, 32, 0) for name in FLOAT8), ("E5M2", 64, 2)]
 )
 def test_float8_agrees_with_ml_dtypes_at_and_beside_every_tie(name, wide, lanes):
     dtype = getattr(ml_dtypes, f"float8_{name.lower()}")

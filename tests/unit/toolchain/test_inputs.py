@@ -230,6 +230,9 @@ def test_block_limits(chip, attribute, limit):
 def test_a_kernel_in_the_llvm_dialect_gets_its_block_too(chip, limit):
     module = parse("gpu.module @m { llvm.func @k() attributes {gpu.kernel} { llvm.return } }")
     assert re.search(limit, compile_module(module, chip, block=(32, 2, 1)))
+    convention = "ptx_kernelcc" if chip == "sm_90" else "amdgpu_kernelcc"
+    module = parse(f"gpu.module @m {{ llvm.func {convention} @k() {{ llvm.return }} }}")
+    assert re.search(limit, compile_module(module, chip, block=(32, 2, 1)))
 
 
 def test_functions_of_other_tools_become_convergent():
