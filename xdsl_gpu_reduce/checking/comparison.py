@@ -26,6 +26,7 @@ from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.values.elements import Array, integer
 from xdsl_gpu_reduce.simulator.values.terms import ZERO, Input
+from xdsl_gpu_reduce.targets.chips import SPIRV
 
 # Budgets, in evaluated operands: for all trials, and for those in memory at once.
 _EVALUATIONS, _AT_ONCE = 1 << 27, 1 << 24
@@ -82,7 +83,8 @@ class Comparison:
         if found.verdict is Verdict.UNDECIDED:
             return found
         notes = [f"with {source.arguments.made_up}"] * bool(source.arguments.made_up)
-        notes += (f"{named(left.op)} is not lowered" for left in lowered.tracker.reductions[:1])
+        if self._harness.target.chip is not SPIRV:  # There, subgroup reductions are meant to stay.
+            notes += (f"{named(left.op)} is not lowered" for left in lowered.tracker.reductions[:1])
         return replace(found, lines=(*found.lines, *notes))
 
     def _try_source(self, arguments: Arguments, table: Table | None) -> Outcome | None:

@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 from xdsl_gpu_reduce.checking.arguments import ArgumentMaker, Arguments, mutable_globals
 from xdsl_gpu_reduce.checking.hazards import stores_exchanged_load
 from xdsl_gpu_reduce.checking.modelled import ProvingTracker, ScalarDecides
+from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.simulator import Launcher, Sizes, as_shape
@@ -33,8 +34,8 @@ from xdsl_gpu_reduce.simulator.values.elements import Array, Element
 from xdsl_gpu_reduce.simulator.values.terms import MAX_SIZE, Term, Terms
 from xdsl_gpu_reduce.simulator.values.tracking import terms_at
 from xdsl_gpu_reduce.simulator.values.value import Value
-from xdsl_gpu_reduce.targets import Target, resolve_target
-from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP
+from xdsl_gpu_reduce.targets import Target, resolve_target, spirv_environment
+from xdsl_gpu_reduce.targets.chips import DEFAULT_CHIP, SPIRV
 
 REDUCTIONS = (
     *("gpu.all_reduce", "gpu.subgroup_reduce"),
@@ -262,10 +263,20 @@ def pair_kernels(
             )
         deciding = other if _names_target(other) else op
         target = resolve_target(deciding, chip, subgroup_size, DEFAULT_CHIP)
-        for lanes in [target.subgroup_size] if target.subgroup_size else [32, 64]:
+        for lanes in _sizes_to_try(target, op):
             yield Harness(
                 name, (op, other), Target(target.chip, lanes), args or {}, limits or Limits()
             )
+
+
+def _sizes_to_try(target: Target, kernel: Operation) -> list[int]:
+    if target.subgroup_size:
+        return [target.subgroup_size]
+    if target.chip is not SPIRV:
+        return [32, 64]
+    ops = (op for op in (kernel.parent_op() or kernel).walk() if isinstance(op, gpu.ReduceOp))
+    least = max((4, *((op.size or 1) * op.stride for op in ops)))
+    return sorted({least, max(least, 32), 128})
 
 
 def lowered_copy(
@@ -291,4 +302,5 @@ def _may_reduce(kernel: Operation) -> bool:
 
 def _names_target(kernel: Operation) -> bool:
     module = kernel.parent_op()
-    return module is not None and module.get_attr_or_prop("targets") is not None
+    has_targets = module is not None and module.get_attr_or_prop("targets") is not None
+    return has_targets or bool(spirv_environment(kernel))

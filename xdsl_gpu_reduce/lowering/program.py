@@ -23,7 +23,7 @@ from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.plan.cycles import TUNES
 from xdsl_gpu_reduce.targets import Target, resolve_target
-from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
+from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE, SPIRV
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -40,7 +40,8 @@ class Options:
     """`latency` or `throughput`. By default a plan minimises their product."""
 
     def __post_init__(self) -> None:
-        resolve_target(None, self.chip, self.subgroup_size)
+        if self.chip or self.subgroup_size not in SPIRV.subgroup_sizes:  # Else the module decides.
+            resolve_target(None, self.chip, self.subgroup_size)
         if self.tune not in (None, *TUNES):
             raise Refusal(f"unknown tune '{self.tune}'; use latency or throughput")
 

@@ -77,7 +77,7 @@ def resolve_target(
     if len({target.chip for target in declared}) > 1 and chosen is None:
         names = " and ".join(target.chip.name for target in declared)
         raise Refusal(f"targets {names}; split the module, or pass chip=generic", module)
-    environment = "" if declared else _spirv_environment(op)
+    environment = "" if declared else spirv_environment(op)
     chosen = chosen or (declared[0].chip if declared else SPIRV if environment else default)
     if chosen is SPIRV:
         stated = re.search(r"\bsubgroup_size = (\d+)", environment)
@@ -95,7 +95,7 @@ def resolve_target(
     return _checked(chosen, subgroup_size, None)
 
 
-def _spirv_environment(op: Operation | None) -> str:
+def spirv_environment(op: Operation | None) -> str:
     """The text of the nearest `#spirv.target_env`, as a target or as an attribute."""
     while op is not None:
         for name in ("targets", "spirv.target_env"):

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from support import collectives
 from support.kernels import all_reduce, barriers, count, kernel, numbers, results, subgroup_reduce
 from support.values import Type, assert_same_bits, inputs, reduced
-from xdsl_gpu_reduce import Refusal, lower, parse
+from xdsl_gpu_reduce import Refusal, Verdict, check, lower, parse
 from xdsl_gpu_reduce.ir import verification
 
 SIZES = (4, 8, 16, 32, 64, 128)
@@ -73,6 +74,51 @@ def test_subgroup_reductions(cluster):
     assert "uniform" not in str(module) and "cluster" not in str(module)
     for lanes in SIZES:
         assert_same_bits(*(results(m, values, "spirv", lanes) for m in (module, parse(text))))
+
+
+I32 = Type("i32")
+COLLECTIVES = [
+    ("reduce", collectives.trapping(commutative=True)),
+    ("reduce", collectives.kinds(("add", Type("f16", 3)), ("minsi", Type("i72")))),
+    ("arg_reduce", collectives.extreme("maxnumf", Type("f32"), I32)),
+    ("arg_reduce", collectives.extreme("minimumf", Type("bf16", 2), Type("i8", 2))),
+    ("scan", collectives.by_kind("maximumf", Type("f32"))),
+    ("scan", collectives.segmented_sum(I32)),
+    ("exclusive", collectives.by_kind("maxsi", Type("i8", 2))),
+    ("exclusive", collectives.recurrence(Type("i64"))),
+]
+
+
+@pytest.mark.parametrize(("op", "combiner"), COLLECTIVES, ids=str)
+def test_collective_ops(op, combiner):
+    rng = np.random.default_rng(0)
+    for scope, cluster, lanes in (
+        ("workgroup", None, 128),
+        ("subgroup", None, 4),
+        ("subgroup", (4, 2), 16),
+    ):
+        for divergent in False, True:
+            case = collectives.Case(op, combiner, scope, cluster, divergent=divergent)
+            blocks = [1, 77, (5, 3, 2)] if divergent else [77]
+            case.assert_right(
+                lowered(case.text(None if divergent else 77)), rng, blocks, "spirv", lanes
+            )
+
+
+def test_a_subgroup_scans_in_thread_order_whatever_the_lanes():
+    text = kernel("%r = collective.scan subgroup add %x : i32", block=16)
+    got = results(scrambled(lowered(text), 16), numbers(16), "spirv", 16)
+    assert (got == numbers(16).cumsum()).all()
+
+
+def test_a_target_environment_selects_the_chip_and_may_state_the_size():
+    limits = "#spirv.resource_limits<subgroup_size = 4>"
+    target = f"[#spirv.target_env<#spirv.vce<v1.3, [Shader], []>, {limits}>]"
+    module = parse(kernel(subgroup_reduce(uniform="uniform"), block=8, targets=target))
+    assert check(module).verdict is Verdict.RIGHT
+    lower(module, subgroup_size=4)
+    assert count(module, "gpu.subgroup_reduce") == 1
+    assert results(module, numbers(8)).tolist() == [10] * 4 + [26] * 4
 
 
 def test_lowering_twice_changes_nothing():
