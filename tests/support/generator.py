@@ -20,7 +20,7 @@ ELEMENTS = ("i1", "i4", "i7", "i8", "i16", "i24", "i32", "i32", "i48", "i64", "i
 ELEMENTS += ("f16", "bf16", "f32", "f32", "f32", "f64")
 ITERATIONS = 3
 BLOCK, SUBGROUP, LANE = range(3)
-FEATURES = frozenset({"unknown ops", "traps", "llvm", "private memory", "graphs"})
+FEATURES = frozenset({"unknown ops", "traps", "llvm", "private memory", "graphs", "collectives"})
 """What a kernel may have, besides structured control flow, calls and MLIR's two reductions."""
 LLVM_ELEMENTS = ("i8", "i16", "i32", "i64", "f16", "f32", "f64")
 
@@ -91,6 +91,8 @@ class _Generator:
         self.block = self.shape()
         if math.prod(self.block) % self.lanes == 0 and random.random() < 0.2:
             self.options["assume_full_subgroups"] = True
+        if tune := random.choice([None, "latency", "throughput"]):
+            self.options["tune"] = tune
         self.known = random.random() < 0.65
         self.rows = [
             (Type(random.choice(elements), random.choice(lengths) if vector else None), [])
@@ -230,7 +232,7 @@ class _Generator:
         return op, kind
 
     def collective(self, v, row, kind, uniform, in_subgroup):
-        """An op of the `collective` dialect, and the row and the kind of each value that it loads."""
+        """An op of the `collective` dialect, and the row and kind of each value it takes."""
         random, type = self.random, self.rows[row][0]
         scope = "subgroup" if in_subgroup else "workgroup"
         where = f"{uniform} {self.cluster() if in_subgroup else ''}"
@@ -324,7 +326,8 @@ class _Generator:
     def arm(self, place, dialect="scf", carried="%t32"):
         """A region's ops, which yield an i32."""
         v = self.name()
-        return f"{self.statements(place)}{self.mixed(v, carried, '%t32')}    {dialect}.yield {v} : i32\n"
+        text = self.statements(place) + self.mixed(v, carried, "%t32")
+        return f"{text}    {dialect}.yield {v} : i32\n"
 
     def selection(self, place):
         v = self.name()
@@ -376,7 +379,8 @@ class _Generator:
 """
         else:
             first = self.statements(place.inside(level)) if self.random.random() < 0.3 else ""
-            text += f"""    {v}r, {v}end = scf.while ({v}i = %c0, {v}h = %t32) : (index, i32) -> (i32, index) {{
+            text += f"""
+    {v}r, {v}end = scf.while ({v}i = %c0, {v}h = %t32) : (index, i32) -> (i32, index) {{
 {first}{self.mixed(f"{v}g", f"{v}h", "%t32")}    {v}go = arith.cmpi ult, {v}i, {end} : index
     scf.condition({v}go) {v}g, {v}i : i32, index
     }} do {{
@@ -448,7 +452,8 @@ class _Graph:
         entry = f"    {self.dialect}.br {self.edge(first, '%t32', ['%t32'])}\n"
         self.sequence(first, [last], {}, replace(place, diverges=max(place.diverges, self.level)))
         if last in self.dominating:
-            self.blocks.append(f"  {last}(%{last[1:]}: i32):\n{leave(f'%{last[1:]}')}\n")
+            v = generator.name()
+            self.blocks.append(f"  {last}({v}: i32):\n{leave(v)}\n")
         self.random.shuffle(self.blocks)
         self.text = entry + "".join(self.blocks)
 
@@ -532,3 +537,7 @@ class _Graph:
     cf.switch {v}flag : i32, [default: {edge(later[0])}, {cases}]
 """
         self.blocks.append(text)
+        if later[0] not in counters and later[0] in self.dominating and random.random() < 0.04:
+            dead = generator.statements(replace(place.inside(), iteration="%c0"))
+            end = f"    {dialect}.br {later[0]}(%t32 : i32)\n"
+            self.blocks.append(f"  {generator.name('^unreachable')}:\n{dead}{end}")

@@ -28,7 +28,9 @@ def grown(shape, n, op):
 
     def function(i):
         body = f"func.call @f{i - 1}(%x)" if i else FORMS[op]
-        return f"func.func @f{i}(%x: i32) -> i32 {{\n%r = {body} : (i32) -> i32\nreturn %r : i32\n}}\n"
+        return (
+            f"func.func @f{i}(%x: i32) -> i32 {{\n%r = {body} : (i32) -> i32\nreturn %r : i32\n}}\n"
+        )
 
     def leave(i, to, condition="%if"):
         return f"cf.cond_br {condition}, ^a{i}, {to}\n^a{i}:\n"
@@ -42,12 +44,18 @@ def grown(shape, n, op):
         "loops": lambda: each(loop),
         "returns": lambda: each(lambda i: leave(i, "^end")) + use(0) + "cf.br ^end\n^end:\n",
         "breaks": lambda: repeat("{}", each(lambda i: leave(i, "^end") + use(i))),
-        "uniform breaks": lambda: repeat("{}", each(lambda i: leave(i, "^end", "%same")) + diamond(n)),
-        "ladder": lambda: each(lambda i: leave(i, f"^b{i}"))
-        + each(lambda i: f"cf.br ^b{n - 1 - i}\n^b{n - 1 - i}:\n{use(i)}"),
-        "cases": lambda: "scf.index_switch %t\n"
-        + each(lambda i: f"case {i} {{\n{use(i)}scf.yield\n}}\n")
-        + "default {\nscf.yield\n}\n",
+        "uniform breaks": lambda: repeat(
+            "{}", each(lambda i: leave(i, "^end", "%same")) + diamond(n)
+        ),
+        "ladder": lambda: (
+            each(lambda i: leave(i, f"^b{i}"))
+            + each(lambda i: f"cf.br ^b{n - 1 - i}\n^b{n - 1 - i}:\n{use(i)}")
+        ),
+        "cases": lambda: (
+            "scf.index_switch %t\n"
+            + each(lambda i: f"case {i} {{\n{use(i)}scf.yield\n}}\n")
+            + "default {\nscf.yield\n}\n"
+        ),
         "guards": lambda: each(lambda i: f"scf.if %if {{\n{use(i)}}}\n"),
         "one guard": lambda: f"scf.if %if {{\n{each(use)}}}\n",
         "calls": lambda: call,

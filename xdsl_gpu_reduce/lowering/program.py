@@ -142,7 +142,7 @@ class Program:
         self._mark_convergent()
         if self._proven:
             self.analyse()
-        for op in self._proven:
+        for op in filter(self.root.is_ancestor, self._proven):
             if not self.reach(op).converges:
                 op.uniform = UnitAttr()
 

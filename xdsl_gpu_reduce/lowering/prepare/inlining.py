@@ -22,7 +22,7 @@ def inline_divergent_calls(program: Program, ops: list[gpu.ReduceOp]) -> bool:
     """Afterwards any branch that diverges before one of `ops` is in the op's own function.
 
     Callers go first, so each op is copied straight to where it ends up. A function that loses
-    its last call is removed: there is no telling who would reach it. Returns whether any was.
+    its last call is removed: there is no telling who would reach it. True if it inlined any.
     """
     stuck = _stuck_functions(program, ops)
     graph, budget = program.graph, MAX_INLINED_OPS
@@ -60,6 +60,9 @@ def inline_divergent_calls(program: Program, ops: list[gpu.ReduceOp]) -> bool:
                 for op in reversed(tuple(block.ops)):
                     program.rewriter.erase(op, safe_erase=False)
             program.rewriter.erase(function)
+    if stuck and budget == MAX_INLINED_OPS:
+        function, (reduction, _) = stuck.popitem()
+        raise _needs_promise(reduction, function, "is recursive")
     return bool(stuck)
 
 

@@ -11,17 +11,18 @@ Everything but the reduction stays under that flag, so effects keep their order 
 
 A loop must run equally often in all threads, and no more often than in the busiest:
 
-    scf.for, same bounds in all threads     as it is, if any thread is active
-    scf.for, other bounds                   to the block's largest trip count
-    scf.while                               while any thread is active, by a vote in each iteration
+    all threads can compute when it ends    as it is, if any thread is active
+    any other scf.for                       to the block's largest trip count
+    any other scf.while                     while any thread is active, by a vote in each iteration
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType, i1, i64
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xdsl_gpu_reduce.analysis.rules import Uniformity, axis_of
@@ -29,7 +30,7 @@ from xdsl_gpu_reduce.analysis.uniformity import UniformityAnalysis
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir.cfg import postorder
 from xdsl_gpu_reduce.ir.ops import Is, constant_int, is_speculatable, op_is
-from xdsl_gpu_reduce.ir.structure import is_kernel
+from xdsl_gpu_reduce.ir.structure import is_kernel, terminator_of
 from xdsl_gpu_reduce.ir.types import element_bits
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
@@ -48,7 +49,7 @@ class _Active:
     flag: SSAValue
     is_occupied: bool = False
     """The flag is known to be true in some thread."""
-    iterations: int = 1
+    iterations: float = 1
     """How often this code runs if it is true in none."""
 
 
@@ -97,18 +98,19 @@ class Predicator:
         if isinstance(op, gpu.ReduceOp):
             self._guarded.update(pad(self._emit, op, active.flag))
             return
+        results = None
         with self._emit.before(op):
             match op:
-                case scf.IfOp() if not self._can_stay(op, op.operands, active):
+                case scf.IfOp() if not self._can_stay(op, active):
                     results = self._flatten(op, active)
-                case scf.ForOp() if self._is_shared(op, op.operands[:3]):
-                    results = self._repeat_as_it_is(op, active)
+                case scf.ForOp() | scf.WhileOp() if steering := self._steering(op):
+                    self._repeat_as_it_is(op, steering, active)
                 case scf.ForOp():
                     results = self._repeat_for_the_busiest(op, active)
                 case scf.WhileOp():
                     results = self._repeat_while_any(op, active)
                 case _:
-                    results = self._keep(op, active)
+                    self._keep(op, active)
         self._guarded.update(results or op.results)
         if results is not None:
             self._emit.replace(op, results)
@@ -117,18 +119,42 @@ class Predicator:
         """Whether the active threads all take the same way through `op`."""
         return self._uniformity.control(op) <= self._tolerated
 
-    def _is_shared(self, op: Operation, operands: Values) -> bool:
-        """Whether the others have computed the same `operands` to decide that by."""
-        return self._is_alike(op) and self._guarded.isdisjoint(operands)
-
-    def _can_stay(self, op: Operation, operands: Values, active: _Active) -> bool:
+    def _can_stay(self, branch: scf.IfOp, active: _Active) -> bool:
         """A value that no thread would have branched on may be poison."""
-        is_shared = self._is_shared(op, operands)
-        return is_shared and (active.is_occupied or all(map(self._is_defined, operands)))
+        is_shared = self._is_alike(branch) and branch.cond not in self._guarded
+        return is_shared and (active.is_occupied or self._is_defined(branch.cond))
 
-    def _keep(self, op: Operation, active: _Active) -> None:
+    def _steering(self, loop: scf.ForOp | scf.WhileOp) -> set[SSAValue] | None:
+        """The values that decide when `loop` ends, if the inactive threads can compute them too."""
+        blocks = [region.block for region in loop.regions]
+        first, last = (terminator_of(block).operands for block in (blocks[0], blocks[-1]))
+
+        def is_inside(value: SSAValue) -> bool:
+            return (
+                value.block if isinstance(value, BlockArgument) else value.owner.parent
+            ) in blocks
+
+        def sources(value: SSAValue) -> Values:
+            if not is_inside(value):
+                return ()
+            if not isinstance(value, BlockArgument):
+                return value.owner.operands
+            if isinstance(loop, scf.ForOp):
+                return loop.operands[:3]
+            if value.block is blocks[0]:
+                return loop.operands[value.index], last[value.index]
+            return [first[value.index + 1]]
+
+        values = set(
+            postorder(blocks[0].args[0] if isinstance(loop, scf.ForOp) else first[0], sources)
+        )
+        ops = (value.op for value in values if isinstance(value, OpResult) and is_inside(value))
+        is_shared = self._guarded.isdisjoint(values) and all(map(is_speculatable, ops))
+        return values if is_shared and self._is_alike(loop) else None
+
+    def _keep(self, op: Operation, active: _Active, steering: Container[SSAValue] = ()) -> None:
         for block in (block for region in op.regions for block in region.blocks):
-            self._guarded.update(block.args[1:])  # All but a loop's counter.
+            self._guarded.update(argument for argument in block.args if argument not in steering)
             self._predicate(block, active)
 
     def _flatten(self, branch: scf.IfOp, active: _Active) -> Values:
@@ -142,20 +168,17 @@ class Predicator:
             arms.append(guards.splice(emit, region.block))
         return guards.selected(emit, flags[0], arms[0], arms[-1])
 
-    def _repeat_as_it_is(self, loop: scf.ForOp, active: _Active) -> Values | None:
-        emit = self._emit
-        if active.is_occupied:
-            return self._keep(loop, active)
-        start, stop, step = map(constant_int, loop.operands[:3])
-        if start is not None and stop is not None and step and min(start, stop, step) >= 0:
-            iterations = active.iterations * max(-((start - stop) // step), 1)
-            if iterations <= _MAX_IDLE_ITERATIONS:
-                return self._keep(loop, replace(active, iterations=iterations))
+    def _repeat_as_it_is(self, loop: Operation, steering: set[SSAValue], active: _Active) -> None:
+        iterations = active.iterations * _trip_count(loop)
+        if active.is_occupied or iterations <= _MAX_IDLE_ITERATIONS:
+            self._keep(
+                loop, replace(active, iterations=1 if active.is_occupied else iterations), steering
+            )
+            return
         anyone = self._anyone(active.flag)
-        self._keep(loop, replace(active, is_occupied=True))
-        with emit.at(InsertPoint.after(loop)):
-            self._guarded.update(guards.guard(emit, [loop], anyone).values())
-        return None
+        self._keep(loop, _Active(active.flag, is_occupied=True), steering)
+        with self._emit.at(InsertPoint.after(loop)):
+            self._guarded.update(guards.guard(self._emit, [loop], anyone).values())
 
     def _repeat_for_the_busiest(self, loop: scf.ForOp, active: _Active) -> Values:
         emit, is_alike = self._emit, self._is_alike(loop)
@@ -261,6 +284,15 @@ class Predicator:
                 is_fine = each not in self._guarded and _gives_no_poison(each)
                 self._defined[each] = is_fine and all(map(self._defined.get, sources(each)))
         return self._defined[value]
+
+
+def _trip_count(loop: Operation) -> float:
+    """At least 1, and infinite unless it is a constant."""
+    match [*map(constant_int, loop.operands[:3])] if isinstance(loop, scf.ForOp) else ():
+        case [int(start), int(stop), int(step)] if min(start, stop, step - 1) >= 0:
+            return max(-((start - stop) // step), 1)
+        case _:
+            return math.inf
 
 
 def _gives_no_poison(value: SSAValue) -> bool:

@@ -21,12 +21,12 @@ from typing import NoReturn
 from xdsl.dialects import cf, llvm, scf
 from xdsl.dialects.builtin import DenseArrayBase, DenseIntOrFPElementsAttr, i1
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from xdsl_gpu_reduce.analysis.loops import Cycle, LoopNest, Node, topological
 from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.ir import cfg
-from xdsl_gpu_reduce.ir.ops import Is, op_is
+from xdsl_gpu_reduce.ir.ops import Is, is_speculatable, op_is
 from xdsl_gpu_reduce.ir.structure import owner_of, terminator_of
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
@@ -135,15 +135,14 @@ class _Structurer:
             self._leave(end, _Path(emit.constant(1, i1)), pending)
             self._lay_out(order, pending)
             values = self._merged(pending[part.join]) if pending[part.join] else None
-            emit.insert(self._terminator(values, end))
+            emit.insert(self._terminator(values))
         for block in part.blocks:
             assert block.parent is not None
             block.parent.erase_block(block)
 
-    def _terminator(self, values: Values | None, branch: Operation) -> Operation:
+    def _terminator(self, values: Values | None) -> Operation:
         if join := self._part.join:
-            is_llvm = branch.name.startswith("llvm.")
-            return (llvm.BrOp if is_llvm else cf.BranchOp)(join, *values or ())
+            return cf.BranchOp(join, *values or ())
         owner = owner_of(self._part.head)
         if values is None and op_is(owner, Is.STRUCTURE):  # All threads have trapped by now.
             return scf.YieldOp(*(guards.stand_in(self._emit, type) for type in owner.result_types))
@@ -166,7 +165,15 @@ class _Structurer:
         for parameter, argument in zip(block.args, arguments, strict=True):
             parameter.replace_all_uses_with(argument)
         *ops, end = block.ops
-        guards.guard(self._emit, ops, path.flag)
+        # Cheap arithmetic needs no guard, which would hide that a loop's counter is uniform.
+        guarded: set[Operation] = set()
+        for op in ops:
+            is_cheap = op_is(op, Is.TOTAL) and is_speculatable(op)
+            if is_cheap and not any(value.owner in guarded for value in op.operands):
+                Rewriter.insert_op(block.detach_op(op), self._emit.point)
+            else:
+                guarded.add(op)
+        guards.guard(self._emit, [op for op in ops if op in guarded], path.flag)
         self._leave(end, path, pending)
 
     def _leave(self, end: Operation, path: _Path, pending: _Pending) -> None:
