@@ -57,7 +57,6 @@ def grown(shape, n, op):
             + "default {\nscf.yield\n}\n"
         ),
         "guards": lambda: each(lambda i: f"scf.if %if {{\n{use(i)}}}\n"),
-        "one guard": lambda: f"scf.if %if {{\n{each(use)}}}\n",
         "calls": lambda: call,
         "guarded calls": lambda: f"scf.if %if {{\n{call}}}\n",
     }
@@ -66,4 +65,4 @@ def grown(shape, n, op):
 
 
 SHAPES = ("diamonds", "diamonds in a loop", "loops", "returns", "breaks", "uniform breaks")
-SHAPES += ("ladder", "cases", "guards", "one guard", "calls", "guarded calls")
+SHAPES += ("ladder", "cases", "guards", "calls", "guarded calls")

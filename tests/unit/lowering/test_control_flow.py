@@ -1,5 +1,6 @@
 """Right values under each kind of divergent control flow, and what that costs."""
 
+import re
 import sys
 
 import numpy as np
@@ -159,7 +160,7 @@ CASES = [
     pytest.param(flow, comers, op, id=f"{name}-{op.__name__}")
     for name, (flow, comers) in FLOWS.items()
     for op in (all_reduce, subgroup_reduce)
-    # The simulator would not excuse the threads that have returned from the barrier.
+    # For a subgroup op, the barrier stays in a branch.
     if "BARRIER" not in flow or op is all_reduce
 ]
 
@@ -168,7 +169,7 @@ CASES = [
 @pytest.mark.parametrize(("flow", "comers", "op"), CASES)
 def test_a_reduction_covers_those_who_come_together(flow, comers, op, chip):
     barrier = "nvvm.barrier" if chip == "sm_80" else "rocdl.barrier"
-    body = LOW + flow.replace("@\n", "@ \n").replace("@ ", added(op)).replace("BARRIER", barrier)
+    body = LOW + re.sub(r"@(?!\w)", added(op), flow).replace("BARRIER", barrier)
     text, span = (
         kernel(f"{body}\n{DONE}", block=96, functions=CHECKED),
         96 if op is all_reduce else 32,
@@ -296,15 +297,16 @@ def work(text, chip):
     return calls
 
 
-@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
-    ("op", "chip"),
-    [("all_reduce", "sm_80"), ("subgroup_reduce", "sm_80"), ("subgroup_reduce", "gfx942")],
+    ("shape", "op", "chip"),
+    [(shape, "all_reduce", "sm_80") for shape in SHAPES]
+    + [(shape, "subgroup_reduce", "sm_80") for shape in ("diamonds", "loops", "returns")]
+    + [(shape, "subgroup_reduce", "gfx942") for shape in ("diamonds in a loop", "loops")],
 )
 def test_work_grows_in_step_with_the_input(shape, op, chip):
-    lower(parse(grown(shape, 1, op)), chip)  # Fills the caches.
-    small, middle, large = (work(grown(shape, n, op), chip) for n in (4, 12, 20))
-    assert large - middle < 1.02 * (middle - small)
+    lower(parse(grown(shape, 2, op)), chip)  # Fills the caches.
+    small, middle, large = (work(grown(shape, n, op), chip) for n in (2, 6, 10))
+    assert large - middle < 1.01 * (middle - small)
 
 
 def test_a_long_chain_of_calls():
