@@ -299,8 +299,9 @@ def work(text, chip):
 
 @pytest.mark.parametrize(
     ("shape", "op", "chip"),
-    [(shape, "all_reduce", "sm_80") for shape in SHAPES]
-    + [(shape, "subgroup_reduce", "sm_80") for shape in ("diamonds", "loops", "returns")]
+    # The cases of a switch would fuse, and planning takes longer for each, up to a limit.
+    [(shape, "all_reduce", "sm_80") for shape in SHAPES if shape != "cases"]
+    + [(shape, "subgroup_reduce", "sm_80") for shape in ("diamonds", "loops", "returns", "cases")]
     + [(shape, "subgroup_reduce", "gfx942") for shape in ("diamonds in a loop", "loops")],
 )
 def test_work_grows_in_step_with_the_input(shape, op, chip):
