@@ -36,9 +36,10 @@ class GpuTargetAttr(ParametrizedAttribute):
 
     @classmethod
     def _without_defaults(cls, settings: Mapping[str, Attribute]) -> DictionaryAttr:
-        # AMD's default chip is one that people mean, and then it contradicts others.
-        defaults = {key: v for key, v in cls.DEFAULTS.items() if v != StringAttr("gfx900")}
-        return DictionaryAttr({key: v for key, v in settings.items() if v != defaults.get(key)})
+        kept = DictionaryAttr({key: v for key, v in settings.items() if v != cls.DEFAULTS[key]})
+        # The default chip prints and compares as no chip does, as in MLIR, yet it was asked for.
+        vars(kept)["names_chip"] = "chip" in settings
+        return kept
 
     def _text(self, key: str) -> str:
         value = self.settings.data.get(key, self.DEFAULTS[key])
@@ -51,7 +52,7 @@ class GpuTargetAttr(ParametrizedAttribute):
 
     @property
     def names_chip(self) -> bool:
-        return "chip" in self.settings.data
+        return vars(self.settings).get("names_chip", "chip" in self.settings.data)
 
     @property
     def features(self) -> str:

@@ -13,7 +13,8 @@ gpu.module @kernels TARGET {
   gpu.func @k(%x: f32, %out: memref<64xf32>) kernel
       attributes {known_block_size = array<i32: 64, 1, 1>} {
     %t = gpu.thread_id x
-    %sum = gpu.all_reduce add %x uniform {} : (f32) -> f32
+    %four = gpu.subgroup_reduce add %x uniform cluster(size = 4) : (f32) -> f32
+    %sum = gpu.all_reduce add %four uniform {} : (f32) -> f32
     memref.store %sum, %out[%t] : memref<64xf32>
     gpu.return
   }
