@@ -1,5 +1,5 @@
 // The column of each row's largest number, the first among equals; one block to a row.
-// A region body reduces the pair, packed in an i64: the value's bits above, the column below.
+// Each thread finds the best of its own columns, and `arg_reduce` the best of those. NaNs are skipped.
 module attributes {gpu.container_module} {
   gpu.module @kernels {
     gpu.func @argmax(%in: memref<?x?xf32>, %out: memref<?xi32>) kernel
@@ -22,36 +22,11 @@ module attributes {gpu.container_module} {
         %next_column = arith.select %better, %here, %column : i32
         scf.yield %next_value, %next_column : f32, i32
       }
-      %c32 = arith.constant 32 : i64
-      %bits = arith.bitcast %own_value : f32 to i32
-      %wide_bits = arith.extui %bits : i32 to i64
-      %high = arith.shli %wide_bits, %c32 : i64
-      %low = arith.extui %own_column : i32 to i64
-      %own_pair = arith.ori %high, %low : i64
-
-      %pair = gpu.all_reduce %own_pair uniform {
-      ^bb0(%a: i64, %b: i64):
-        %shift = arith.constant 32 : i64
-        %a_high = arith.shrui %a, %shift : i64
-        %b_high = arith.shrui %b, %shift : i64
-        %a_bits = arith.trunci %a_high : i64 to i32
-        %b_bits = arith.trunci %b_high : i64 to i32
-        %a_value = arith.bitcast %a_bits : i32 to f32
-        %b_value = arith.bitcast %b_bits : i32 to f32
-        %a_column = arith.trunci %a : i64 to i32
-        %b_column = arith.trunci %b : i64 to i32
-        %larger = arith.cmpf ogt, %a_value, %b_value : f32
-        %equal = arith.cmpf oeq, %a_value, %b_value : f32
-        %earlier = arith.cmpi slt, %a_column, %b_column : i32
-        %wins_tie = arith.andi %equal, %earlier : i1
-        %wins = arith.ori %larger, %wins_tie : i1
-        %best = arith.select %wins, %a, %b : i64
-        gpu.yield %best : i64
-      } : (i64) -> i64
+      %best, %best_column = collective.arg_reduce workgroup maxnumf %own_value, %own_column uniform
+          : f32, i32
 
       %first = arith.cmpi eq, %tid, %c0 : index
       scf.if %first {
-        %best_column = arith.trunci %pair : i64 to i32
         memref.store %best_column, %out[%row] : memref<?xi32>
       }
       gpu.return

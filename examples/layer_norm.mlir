@@ -1,5 +1,6 @@
 // Gives each row of a matrix mean 0 and variance 1, one block to a row.
-// The two sums are independent, so they share a barrier.
+// Welford's method carries a count, a mean and the sum of squared distances from that mean. Unlike
+// E[x^2] - E[x]^2, it does not cancel when the mean is large.
 module attributes {gpu.container_module} {
   gpu.module @kernels {
     gpu.func @layer_norm(%in: memref<?x?xf32>, %out: memref<?x?xf32>) kernel
@@ -11,23 +12,39 @@ module attributes {gpu.container_module} {
       %columns = memref.dim %in, %c1 : memref<?x?xf32>
 
       %zero = arith.constant 0.0 : f32
-      %own_sum, %own_squares = scf.for %j = %tid to %columns step %c256
-          iter_args(%s = %zero, %q = %zero) -> (f32, f32) {
+      %one = arith.constant 1.0 : f32
+      %own:3 = scf.for %j = %tid to %columns step %c256
+          iter_args(%n = %zero, %m = %zero, %q = %zero) -> (f32, f32, f32) {
         %x = memref.load %in[%row, %j] : memref<?x?xf32>
-        %square = arith.mulf %x, %x : f32
-        %next_s = arith.addf %s, %x : f32
+        %next_n = arith.addf %n, %one : f32
+        %before = arith.subf %x, %m : f32
+        %step = arith.divf %before, %next_n : f32
+        %next_m = arith.addf %m, %step : f32
+        %after = arith.subf %x, %next_m : f32
+        %square = arith.mulf %before, %after : f32
         %next_q = arith.addf %q, %square : f32
-        scf.yield %next_s, %next_q : f32, f32
+        scf.yield %next_n, %next_m, %next_q : f32, f32, f32
       }
-      %sum = gpu.all_reduce add %own_sum uniform {} : (f32) -> f32
-      %squares = gpu.all_reduce add %own_squares uniform {} : (f32) -> f32
 
-      %count = arith.index_cast %columns : index to i32
-      %n = arith.sitofp %count : i32 to f32
-      %mean = arith.divf %sum, %n : f32
-      %mean_square = arith.divf %squares, %n : f32
-      %square_mean = arith.mulf %mean, %mean : f32
-      %variance = arith.subf %mean_square, %square_mean : f32
+      // Swapping the two sides would round the mean differently, so this is not `commutative`.
+      %count, %mean, %squares = collective.reduce workgroup %own#0, %own#1, %own#2 uniform
+          : f32, f32, f32 {
+      ^bb0(%n1: f32, %m1: f32, %q1: f32, %n2: f32, %m2: f32, %q2: f32):
+        %n = arith.addf %n1, %n2 : f32
+        %least = arith.constant 1.0 : f32
+        %divisor = arith.maxnumf %n, %least : f32  // Both sides may be without a column.
+        %weight = arith.divf %n2, %divisor : f32
+        %delta = arith.subf %m2, %m1 : f32
+        %step = arith.mulf %delta, %weight : f32
+        %m = arith.addf %m1, %step : f32
+        %moved = arith.mulf %step, %n1 : f32
+        %between = arith.mulf %moved, %delta : f32
+        %within = arith.addf %q1, %q2 : f32
+        %q = arith.addf %within, %between : f32
+        gpu.yield %n, %m, %q : f32, f32, f32
+      }
+
+      %variance = arith.divf %squares, %count : f32
       %epsilon = arith.constant 1.0e-5 : f32
       %padded = arith.addf %variance, %epsilon : f32
       %scale = math.rsqrt %padded : f32

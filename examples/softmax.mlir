@@ -1,4 +1,6 @@
-// Softmax of each row of a matrix, one block to a row. The sum depends on the maximum.
+// Softmax of each row of a matrix, one block to a row.
+// One pass finds both the maximum and the sum of exp(x - maximum): when the maximum rises, the
+// sum so far is scaled down to match.
 module attributes {gpu.container_module} {
   gpu.module @kernels {
     gpu.func @softmax(%in: memref<?x?xf32>, %out: memref<?x?xf32>) kernel
@@ -9,23 +11,34 @@ module attributes {gpu.container_module} {
       %tid = gpu.thread_id x
       %columns = memref.dim %in, %c1 : memref<?x?xf32>
 
-      %lowest = arith.constant 0xFF800000 : f32
-      %own_max = scf.for %j = %tid to %columns step %c256 iter_args(%m = %lowest) -> (f32) {
-        %x = memref.load %in[%row, %j] : memref<?x?xf32>
-        %next = arith.maxnumf %m, %x : f32
-        scf.yield %next : f32
-      }
-      %max = gpu.all_reduce maxnumf %own_max uniform {} : (f32) -> f32
-
+      // The lowest finite number: -inf would make a NaN of `%m - %next_m`.
+      %lowest = arith.constant 0xFF7FFFFF : f32
       %zero = arith.constant 0.0 : f32
-      %own_sum = scf.for %j = %tid to %columns step %c256 iter_args(%s = %zero) -> (f32) {
+      %own_max, %own_sum = scf.for %j = %tid to %columns step %c256
+          iter_args(%m = %lowest, %s = %zero) -> (f32, f32) {
         %x = memref.load %in[%row, %j] : memref<?x?xf32>
-        %shifted = arith.subf %x, %max : f32
+        %next_m = arith.maxnumf %m, %x : f32
+        %drop = arith.subf %m, %next_m : f32
+        %scale = math.exp %drop : f32
+        %scaled = arith.mulf %s, %scale : f32
+        %shifted = arith.subf %x, %next_m : f32
         %e = math.exp %shifted : f32
-        %next = arith.addf %s, %e : f32
-        scf.yield %next : f32
+        %next_s = arith.addf %scaled, %e : f32
+        scf.yield %next_m, %next_s : f32, f32
       }
-      %sum = gpu.all_reduce add %own_sum uniform {} : (f32) -> f32
+
+      %max, %sum = collective.reduce workgroup commutative %own_max, %own_sum uniform : f32, f32 {
+      ^bb0(%m1: f32, %s1: f32, %m2: f32, %s2: f32):
+        %m = arith.maxnumf %m1, %m2 : f32
+        %drop1 = arith.subf %m1, %m : f32
+        %drop2 = arith.subf %m2, %m : f32
+        %scale1 = math.exp %drop1 : f32
+        %scale2 = math.exp %drop2 : f32
+        %scaled1 = arith.mulf %s1, %scale1 : f32
+        %scaled2 = arith.mulf %s2, %scale2 : f32
+        %s = arith.addf %scaled1, %scaled2 : f32
+        gpu.yield %m, %s : f32, f32
+      }
 
       scf.for %j = %tid to %columns step %c256 {
         %x = memref.load %in[%row, %j] : memref<?x?xf32>
