@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from support.kernels import PREAMBLE, known_block_size
-from support.values import Type, assert_same_bits, inputs, reduced
+from support.values import FLOATS, Type, assert_same_bits, inputs, reduced
 from xdsl_gpu_reduce import Launcher
 
 
@@ -267,3 +267,54 @@ def some_threads(rng, count):
     """Few, many, or runs that leave whole subgroups empty."""
     run = rng.choice([1, 1, 5, 48])
     return (rng.random(count) < rng.choice([0.1, 0.5, 0.9])).repeat(run)[:count]
+
+
+def _one_of(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def _random_type(rng):
+    elements = ["i1", "i7", "i8", "i16", "i33", "i64", "i80", *FLOATS, *["i32", "f32"] * 3]
+    return Type(_one_of(rng, elements), _one_of(rng, [None] * 8 + [1, 2, 3, 4]))
+
+
+def _random_body(rng):
+    types = [_random_type(rng) for _ in range(rng.integers(1, 4))]
+    return _one_of(
+        rng,
+        [
+            kinds(*((_one_of(rng, t.kinds), t) for t in types), commutative=rng.random() < 0.7),
+            keeps(_one_of(rng, ["first", "last"]), *types),
+            recurrence(Type(_one_of(rng, ["i8", "i32", "i64"]), types[0].length)),
+            segmented_sum(Type(types[0].element)),
+            trapping(commutative=rng.random() < 0.5),
+        ],
+    )
+
+
+def random_case(rng, lanes, has_active_mask=True):
+    op = _one_of(rng, ["reduce", "arg_reduce", "scan", "exclusive"])
+    type = _random_type(rng)
+    if op == "arg_reduce":
+        kind = _one_of(rng, [kind for kind in type.kinds if kind[:3] in ("min", "max")])
+        index = _one_of(rng, ["i32", "i32", "i32", "i64", "i16", "i3"])
+        combiner = extreme(kind, type, Type(index, type.length))
+    elif op == "reduce" or rng.random() < 0.4:
+        combiner = _random_body(rng)
+    else:
+        combiner = by_kind(_one_of(rng, ["add", "add", *type.kinds]), type)
+    scope, cluster = _one_of(rng, ["workgroup", "subgroup"]), None
+    if scope == "subgroup" and rng.random() < 0.5:
+        size = 1 << int(rng.integers(lanes.bit_length()))
+        cluster = size, 1 << int(rng.integers((lanes // size).bit_length()))
+    divergent = rng.random() < 0.35 and (has_active_mask or scope == "workgroup")
+    uniform, called = not divergent and rng.random() < 0.5, rng.random() < 0.2
+    return Case(
+        op, combiner, scope, cluster, uniform, divergent, called, _one_of(rng, [0, 0, 0, 3])
+    )
+
+
+def random_block(rng, lanes):
+    whole, any_size = lanes << int(rng.integers(5)), 1 + int(2 ** rng.uniform(0, 10)) % 1024
+    shape = tuple(rng.integers(1, 9, size=3).tolist())
+    return _one_of(rng, [whole, whole, lanes * int(rng.integers(1, 12)), any_size, any_size, shape])
