@@ -6,9 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from xdsl_gpu_reduce.checking.arguments import Arguments
-from xdsl_gpu_reduce.checking.bodies import ReductionBody, roughly_same
+from xdsl_gpu_reduce.checking.bodies.bracketing import Bracketing
+from xdsl_gpu_reduce.checking.bodies.promises import ReductionBody, roughly_same
 from xdsl_gpu_reduce.checking.evaluation import Evaluator, Open, Pairs
-from xdsl_gpu_reduce.checking.explanation import Explainer, describe_example, describe_inputs
+from xdsl_gpu_reduce.checking.explanation import (
+    Explainer,
+    describe_example,
+    describe_inputs,
+    describe_tie,
+)
 from xdsl_gpu_reduce.checking.harness import Harness, Outcome, Table
 from xdsl_gpu_reduce.checking.hazards import (
     added_divisions,
@@ -24,6 +30,7 @@ from xdsl_gpu_reduce.checking.report import Finding, Verdict, undecided
 from xdsl_gpu_reduce.checking.trials import Trials
 from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.simulator.machine.faults import Problem
+from xdsl_gpu_reduce.simulator.values.attributes import flag
 from xdsl_gpu_reduce.simulator.values.elements import Array, integer
 from xdsl_gpu_reduce.simulator.values.terms import ZERO, Input
 from xdsl_gpu_reduce.targets.chips import SPIRV
@@ -57,7 +64,10 @@ class Comparison:
         harness, source = self._harness, self._first
         if reason := order_of_atomics(source.tracker):
             return undecided(f"in the source, {reason}")
-        lowered = harness.run(harness.lowered, source.arguments, traced=may_round)
+        bracketing = Bracketing(harness, (body.op for body in self._bodies if not body.is_proved))
+        lowered = harness.run(
+            harness.lowered, source.arguments, traced=may_round, make_tracker=bracketing.tracker
+        )
         if lowered.fault:
             return self._faulty(source, lowered)
         outputs = outputs_of(source, lowered)
@@ -67,9 +77,14 @@ class Comparison:
         trials = Trials(source.arguments, source.tracker.terms, readers)
         if broken := self._test_bodies(trials):
             return undecided(broken)
-        found = self._judge(source, lowered, outputs) or self._explore(lowered, outputs, trials)
+        found = (
+            self._prove_bodies(bracketing, lowered, outputs)
+            or self._judge(source, lowered, outputs)
+            or self._explore(lowered, outputs, trials)
+        )
         if found.verdict is Verdict.WRONG:
-            return found
+            *reasons, example = found.lines
+            return replace(found, lines=(*reasons, *bracketing.misorders(), example))
         if reason := (
             order_of_atomics(lowered.tracker)
             or order_of_float_atomics(source.tracker, lowered.tracker)
@@ -110,6 +125,34 @@ class Comparison:
                             return broken
                         self._leave_out(body)
         return None
+
+    def _prove_bodies(
+        self, bracketing: Bracketing, lowered: Outcome, outputs: list[Output]
+    ) -> Finding | None:
+        """Proves a lowering that differs from its source only in how it brackets a body's folds."""
+        if not differing_terms(outputs):
+            return None
+        source = bracketing.adopt(self._first, outputs)
+        before, after = source.tracker, lowered.tracker
+        outputs = outputs_of(source, lowered)
+        if (
+            before.first_dependence
+            or after.first_dependence
+            or differing_terms(outputs)
+            or after.must_agree
+            or added_divisions(before, after)
+            or Orders(self._harness).suspects(source, lowered, outputs)
+        ):
+            return None
+        promises = (
+            f"the body at {place(body.op)} is associative"
+            + " and commutative" * flag(body.op, "commutative")
+            + ", up to rounding" * bool(body.rounds_in)
+            for body in self._bodies
+            if not body.is_proved
+        )
+        lines = (f"left out: inputs {kind}" for kind in self._left_out)
+        return Finding(Verdict.RIGHT, tuple(lines), provided=tuple(promises))
 
     def _leave_out(self, body: ReductionBody) -> None:
         self._left_out[f"on which the body at {place(body.op)} is not associative"] = None
@@ -306,9 +349,8 @@ class Comparison:
                 return None
             if self._is_inexact(source):
                 return None
-        return Finding(
-            Verdict.WRONG, (*explainer.blame(differing), describe_example(source, lowered, example))
-        )
+        reasons = *explainer.blame(differing), *describe_tie(source.tracker, example)
+        return Finding(Verdict.WRONG, (*reasons, describe_example(source, lowered, example)))
 
 
 def _evaluate(run: Outcome, pairs: Pairs) -> tuple[Array, Array]:

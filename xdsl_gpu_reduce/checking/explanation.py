@@ -9,11 +9,15 @@ import numpy as np
 
 from xdsl_gpu_reduce.checking.arguments import Arguments, Memory, show_scalars
 from xdsl_gpu_reduce.checking.harness import Outcome
+from xdsl_gpu_reduce.checking.hazards import named
 from xdsl_gpu_reduce.checking.outputs import Output
 from xdsl_gpu_reduce.simulator.machine.faults import name_all
 from xdsl_gpu_reduce.simulator.values.arithmetic import Function
 from xdsl_gpu_reduce.simulator.values.terms import Apply, Bits, Fold, Input, Term, Terms
 from xdsl_gpu_reduce.simulator.values.tracking import Tracker
+
+_EXPLAINED = 256
+"""Different wrong results. Each takes a walk over its term."""
 
 
 class Explainer:
@@ -39,18 +43,23 @@ class Explainer:
             right, wrong = next(pair for pair in children if pair[0] != pair[1])
         return right, wrong
 
-    def explain(self, right: Term, wrong: Term, plural: bool) -> str | None:
-        """As in `is missing the inputs of threads 4-19`. None if the same inputs reach both."""
+    def explain(self, right: Term, wrong: Term, plural: bool, own: int = -1) -> str | None:
+        """As in `is missing the inputs of threads 4-19`. None if the same inputs reach both.
+
+        The input of thread `own` is called its own, so that all threads of a scan are told alike.
+        """
         expected, found, names, function = self._members(right, wrong)
         s, be = ("", "are") if plural else ("s", "is")
         clauses: list[str] = []
 
-        def threads(members: list[Term]) -> str:
-            return name_all("thread", (names[member] for member in members))
+        def threads(members: list[Term], prefix: str = "") -> str:
+            if (owners := {names[member] for member in members}) == {own}:
+                return "their own inputs" if plural else "its own input"
+            return prefix + name_all("thread", owners)
 
         if missing := [m for m in expected if m > 0 and found[m] < expected[m]]:
             inputs = "inputs" if len(missing) > 1 else "input"
-            clauses.append(f"{be} missing the {inputs} of {threads(missing)}")
+            clauses.append(f"{be} missing {threads(missing, f'the {inputs} of ')}")
         if foreign := [m for m in found if m > 0 and m not in expected]:
             clauses.append(f"wrongly include{s} {threads(foreign)}")
         repeated: dict[float, list[Term]] = {}
@@ -76,10 +85,16 @@ class Explainer:
         for output in stored:
             groups.setdefault(self.innermost(*output.terms), set()).add(output.thread)
         lines = [f"wrong results in {name_all('thread', (output.thread for output in stored))}"]
-        for pair, threads in list(groups.items())[:16]:
-            if mistake := self.explain(*pair, plural=len(threads) > 1):
-                lines.append(f"{name_all('thread', threads)} {mistake}")
-        return list(dict.fromkeys(lines))[:5]
+        # Each thread of a scan has a result of its own, but many share one mistake.
+        mistakes: dict[str, tuple[tuple[Term, Term], int, set[int]]] = {}
+        for pair, threads in list(groups.items())[:_EXPLAINED]:
+            own = min(threads) if len(threads) == 1 else -1
+            if mistake := self.explain(*pair, plural=False, own=own):
+                mistakes.setdefault(mistake, (pair, own, set()))[2].update(threads)
+        for pair, own, threads in list(mistakes.values())[:4]:
+            mistake = self.explain(*pair, plural=len(threads) > 1, own=own)
+            lines.append(f"{name_all('thread', threads)} {mistake}")
+        return lines
 
     def _members(
         self, right: Term, wrong: Term
@@ -100,6 +115,30 @@ def _same_head(terms: Terms, a: Term, b: Term) -> bool:
             return [p[1:] for p in these] == [p[1:] for p in those] and a != b
         case _:
             return False
+
+
+def describe_tie(source: Tracker, output: Output) -> list[str]:
+    """If the output is made from the index of an `arg_reduce` that had to break a tie, how."""
+    records = [each for each in source.reductions if each.op.name == "collective.arg_reduce"]
+    used = source.terms.below(output.terms[:1]) if records else []
+    for value, index in zip(records[::2], records[1::2], strict=True):
+        if index.result.terms is None:
+            continue
+        arrays = value.operand.bits, value.result.bits, index.result.bits, index.result.terms
+        own, best, lowest, terms, group = np.broadcast_arrays(*arrays, value.group)
+        for block, thread, element in np.argwhere(np.isin(terms, used) & (group >= 0))[:1]:
+            holds = value.element.same(own, best) & (group == group[block, thread, element])
+            if len(holders := np.flatnonzero(holds[block, :, element]).tolist()) > 1:
+                at = np.s_[block, thread, element, None]
+                [result], [first] = (
+                    show_scalars(best[at], value.element),
+                    show_scalars(lowest[at], index.element),
+                )
+                return [
+                    f"{name_all('thread', holders)} tie at {result} in {named(value.op)}, "
+                    f"and the lowest of their indices is {first}"
+                ]
+    return []
 
 
 def describe_example(source: Outcome, lowered: Outcome, output: Output) -> str:

@@ -183,9 +183,10 @@ class Harness:
         traced: Filter | None = None,
         limits: Limits | None = None,
         scalars: Iterable[int] = (),
+        make_tracker: Callable[[Terms], ProvingTracker] | None = None,
     ) -> Outcome:
         """With no `table`, inputs are not tracked. Raises `ScalarDecides` for one of `scalars`."""
-        tracker = self.make_tracker(self.terms(table) if table else Terms())
+        tracker = (make_tracker or self.make_tracker)(self.terms(table) if table else Terms())
         tracker.scalars = frozenset(scalars)
         trace = Trace(traced, self.limits.memory) if traced else None
         tolerated: dict[Operation, Operation] = {}

@@ -118,7 +118,7 @@ class ProvingTracker(Tracker):
     def unmodelled(self) -> Operation | None:
         return next((op for op, modelled in self.met.items() if not modelled), None)
 
-    def defined(self, owner: Operation | Block, values: dict[int, Any]) -> None:
+    def defined(self, owner: Operation | Block, values: dict[int, Any], active: Array) -> None:
         self.op_count += 1
         if isinstance(owner, Block) or self.met.get(owner):
             return

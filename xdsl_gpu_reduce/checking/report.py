@@ -23,6 +23,8 @@ class Finding:
     """For `RIGHT`: the number of inputs that it rests on, or None if it is proved."""
     idle: bool = False
     """There was nothing to compare, so this finding yields to any other."""
+    provided: tuple[str, ...] = ()
+    """The source's promises that a proof rests on. They are only tested."""
 
 
 def undecided(*lines: str) -> Finding:
@@ -74,7 +76,11 @@ def _section(title: str, findings: dict[Shape, Finding]) -> str:
             count = f"{low:,}" if low == high else f"{low:,} to {high:,}"
             lines.insert(0, f"tested, not proved{where}: {count} inputs")
         else:
-            lines.insert(0, "proved for all inputs, up to the order of float sums and products")
+            promises = dict.fromkeys(each for f in chosen.values() for each in f.provided)
+            lines[:0] = (
+                "proved for all inputs, up to the order of float sums and products",
+                *(f"provided that {promise}, which was only tested" for promise in promises),
+            )
     elif len(findings) > 1:
         lines.insert(
             0, f"that is {len(chosen)} of {len(findings)} sizes; with {name_blocks([first])}:"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from xdsl.ir import Operation
 
 from xdsl_gpu_reduce.checking.arguments import Scalar
-from xdsl_gpu_reduce.checking.bodies import ReductionBody
+from xdsl_gpu_reduce.checking.bodies.promises import ReductionBody
 from xdsl_gpu_reduce.checking.comparison import Comparison
 from xdsl_gpu_reduce.checking.harness import REDUCTIONS, Harness, Outcome, Table, blames_arguments
 from xdsl_gpu_reduce.checking.hazards import added_in_code, named, ops_of, synchronises

@@ -38,7 +38,7 @@ class MarkTracker(ProvingTracker):
     replaced: dict[Term, Term] = field(default_factory=dict[Term, Term])
     """The term that each mark took the place of."""
 
-    def defined(self, owner: Operation | Block, values: dict[int, Any]) -> None:
+    def defined(self, owner: Operation | Block, values: dict[int, Any], active: Array) -> None:
         for value, key in self.marks.get(owner, ()):
             if key is None:
                 values[id(value)] = replace(values[id(value)], terms=None)

@@ -113,7 +113,7 @@ class Decoder:
             values, trace, tracker = m.values, m.trace, m.tracker
             values.update(zip(parameters, arguments, strict=True))
             if tracker:
-                tracker.defined(block, values)
+                tracker.defined(block, values, m.active)
             for op, run, operands, results in program:
                 try:
                     given = [values[operand] for operand in operands]
@@ -128,7 +128,7 @@ class Decoder:
                 elif results:
                     values[results[0]] = made
                 if tracker:
-                    tracker.defined(op, values)
+                    tracker.defined(op, values, m.active)
                 if trace is not None:
                     trace.append(Executed(op, m.active, [values[result] for result in results]))
             try:

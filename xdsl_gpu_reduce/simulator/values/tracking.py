@@ -52,7 +52,7 @@ class Tracker:
     )
     """Atomic ops that met at an address in no set order, and whether in workgroup memory."""
 
-    def defined(self, owner: Operation | Block, values: dict[int, Any]) -> None:
+    def defined(self, owner: Operation | Block, values: dict[int, Any], active: Array) -> None:
         """Called once an op has its results or a block its arguments. May replace `values`."""
 
     def contributors(self) -> dict[Term, int]:

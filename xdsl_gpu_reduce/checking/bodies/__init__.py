@@ -1,0 +1,1 @@
+"""What `check` knows of the bodies that combine values in a reduction or scan."""
