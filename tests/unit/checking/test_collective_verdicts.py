@@ -65,14 +65,14 @@ def test_a_tie_that_is_broken_the_wrong_way():
     highest = pair_butterfly(KEEPS_THE_BETTER.replace("minsi", "maxsi"))
     found, text = verdict(ARGMAX, highest, blocks=[32])
     assert found is Verdict.WRONG
-    assert "threads 7, 15, 23 and 31 tie at 8 in 'collective.arg_reduce'" in text
-    assert "the lowest of their indices is 7" in text
+    assert "threads 0-31 tie at 0 in 'collective.arg_reduce'" in text
+    assert "the lowest of their indices is 0" in text
 
 
 def test_a_pair_that_misses_a_step():
     found, text = verdict(ARGMAX, pair_butterfly(KEEPS_THE_BETTER, (1, 2, 4, 8)), blocks=[32])
     assert found is Verdict.WRONG
-    assert "threads 16-31 are missing the inputs of threads 0-15" in text
+    assert "threads 0-15 are missing the inputs of threads 16-31" in text
 
 
 def reduce_by(body, promise="", type="i32"):
