@@ -50,9 +50,9 @@ class MarkTracker(ProvingTracker):
             terms = [self.terms.intern(Input(~key, at), width) for at in positions]
             self.readers.update((term, i // length) for i, term in enumerate(terms))
             marked = np.reshape(terms, (1, -1, length))
-            if (before := values[id(value)].terms) is not None:
-                hidden = np.broadcast_to(before, marked.shape).ravel().tolist()
-                self.replaced.update(zip(terms, hidden, strict=True))
+            before = values[id(value)].terms
+            hidden = np.broadcast_to(0 if before is None else before, marked.shape)
+            self.replaced.update(zip(terms, hidden.ravel().tolist(), strict=True))
             values[id(value)] = replace(values[id(value)], terms=marked)
 
     def apply(self, function: Function, operands: Sequence[Value], active: Array) -> Array | None:
@@ -60,11 +60,17 @@ class MarkTracker(ProvingTracker):
         terms = super().apply(function, operands, active)
         if terms is None or function.name != "cmpi":
             return terms
-        return np.where(np.isin(terms, [t for t in np.unique(terms) if self._is_own(t)]), 0, terms)
+        return np.where(
+            np.isin(terms, [t for t in np.unique(terms) if self._is_from_id(t)]), 0, terms
+        )
 
-    def _is_own(self, term: Term) -> bool:
-        leaves = [t for t in self.terms.below([term]) if t in self.readers]
-        return len(leaves) == 1
+    def _is_from_id(self, term: Term) -> bool:
+        """Whether it is made from one mark, which is no flag and stands for nothing loaded."""
+        match [t for t in self.terms.below([term]) if t in self.readers]:
+            case [leaf]:
+                return self.replaced.get(leaf) == 0 and self.terms.widths[leaf] > 1
+            case _:
+                return False
 
 
 def find_marks(source: ModuleOp, lowered: ModuleOp) -> Marks:

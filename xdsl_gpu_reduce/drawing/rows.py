@@ -3,10 +3,13 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
+from xdsl_gpu_reduce.bits import next_power_of_two
 from xdsl_gpu_reduce.drawing.coverage import Coverage, Share
 from xdsl_gpu_reduce.simulator.machine.trace import (
     Access,
@@ -20,6 +23,7 @@ from xdsl_gpu_reduce.simulator.values.elements import Array
 from xdsl_gpu_reduce.simulator.values.value import Value
 
 MAX_ROWS = 80
+_MAX_SLOTS = 40
 
 
 class State(Enum):
@@ -57,15 +61,38 @@ class Row:
     """Lanes that one instruction reduces."""
     op: Operation | None = None
     """The first op that the row shows."""
+    slots: int = 0
+    """Of workgroup memory. A cell may stand for several."""
 
 
 def lay_out(trace: Sequence[Event], coverage: Coverage, lanes: range) -> list[Row]:
     builder = _Builder(coverage, lanes)
     for event in trace:
         if len(builder.rows) >= MAX_ROWS:
-            return [*builder.rows, Row(RowKind.CUT, ["later steps are not drawn"])]
+            builder.rows.append(Row(RowKind.CUT, ["later steps are not drawn"]))
+            break
         builder.add(event)
+    drawn = [row for row in builder.rows if row.cells]
+    for row, below in zip_longest(drawn, drawn[1:]):
+        if row.kind is RowKind.MEMORY:
+            _merge_slots(row, below)
     return builder.rows
+
+
+def _merge_slots(row: Row, below: Row | None) -> None:
+    """Gives neighbouring slots one cell, where there are too many to tell apart."""
+    slots: list[Any] = list(row.cells)
+    row.slots, step = len(slots), next_power_of_two(-(-len(slots) // _MAX_SLOTS))
+    slots.sort()
+    first: dict[Hashable, Hashable] = {slot: slots[i - i % step] for i, slot in enumerate(slots)}
+    cells: dict[Hashable, Cell] = {}
+    for slot, cell in row.cells.items():
+        other = cells.get(first[slot], cell)
+        state = min(cell.state, other.state, key=list(State).index)
+        cells[first[slot]] = Cell(state, cell.threads | other.threads)
+    row.cells, row.links = cells, {(lane, first[slot]) for lane, slot in row.links}
+    if below is not None and below.kind is RowKind.LANES:
+        below.links = {(first.get(slot, slot), lane) for slot, lane in below.links}
 
 
 class _Builder:
@@ -79,7 +106,8 @@ class _Builder:
         self._last: LaneExchange | Access | None = None
         self._derived: set[SSAValue] = set()
         """The values that depend on what the last row received."""
-        self._settled: set[int] = set()
+        self._open: set[int] = set()
+        """The lanes that took part in the last row, and are still working on what it brought."""
 
     def add(self, event: Event) -> None:
         match event:
@@ -154,7 +182,7 @@ class _Builder:
         self.rows.append(row)
         self._last = event
         self._derived.clear()
-        self._settled.clear()
+        self._open = set(self._active(event.active))
 
     def _exchange(self, event: LaneExchange) -> None:
         last = self._last
@@ -167,6 +195,7 @@ class _Builder:
             self._begin(event, Row(RowKind.LANES, [], self._cells(event.operand, event.active)))
         row = self.rows[-1]
         row.labels.append(event.instruction)
+        self._open.update(self._active(event.active))
         sources = {
             lane: int(_at(event.source, self._lanes[lane])[0]) - self._lanes.start
             for lane in self._active(event.active)
@@ -186,7 +215,7 @@ class _Builder:
 
     def _store(self, event: Access) -> None:
         goes_on = isinstance(self._last, Access) and self._last.stores
-        row = self.rows.pop() if goes_on else Row(RowKind.MEMORY, ["store to workgroup memory"])
+        row = self.rows.pop() if goes_on else Row(RowKind.MEMORY, [])
         if self._active(event.active) and not row.links:
             self._show_operand(event.value, event.active)
         self._begin(event, row)
@@ -196,6 +225,7 @@ class _Builder:
                 row.cells[slot] = self._memory[slot] = cell
                 if thread in self._lanes:
                     row.links.add((thread - self._lanes.start, slot))
+        row.labels = ["store to workgroup memory" if row.links else "store by other subgroups"]
 
     def _load(self, event: Access) -> None:
         links = {
@@ -212,6 +242,7 @@ class _Builder:
         for slot, _ in links:
             memory.cells.setdefault(slot, self._memory.get(slot, Cell(State.UNDEFINED)))
         self.rows[-1].links |= links
+        self._open.update(self._active(event.active))
         spread(event.op.results, self._derived)
 
     def _step(self, step: Executed) -> None:
@@ -225,11 +256,11 @@ class _Builder:
         for result, value in zip(op.results, step.results, strict=True):
             if result not in self._derived or not isinstance(value, Value) or value.terms is None:
                 continue
-            for lane in set(self._active(step.active)) - self._settled:
+            for lane in set(self._active(step.active)) & self._open:
                 thread, cells = self._lanes[lane], self.rows[-1].cells
                 share = self._share(value, thread, slice(None))
                 if share and _uses_result(cells[lane], share, thread):
-                    self._settled.add(lane)
+                    self._open.remove(lane)
                 elif not only_converts or (share and _holds_more(share, cells[lane])):
                     cells[lane] = self._cell(share, thread)
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from html import escape
 from itertools import pairwise
-from pathlib import PurePath
 from typing import Any
 
 from xdsl_gpu_reduce.drawing.rows import Cell, Row, RowKind, State
@@ -60,11 +59,10 @@ def render(
     parts.append(_text(left - 6, _TOP - 8, "lane", 10, "faint", "end"))
     for lane in range(0, lanes, 4 if lanes > 32 else 1):
         parts.append(_text(left + (lane + 0.5) * pitch, _TOP - 8, str(lane), 10, "faint", "middle"))
-    files, lines = _source_lines(rows)
-    parts.append(_text(right + _LINES, _TOP - 24, _fit(files, 60), 10, "faint", "end"))
     followed, focus = _follow(rows, short)
     y, above, above_y = _TOP - _GAP, dict[Hashable, _Place](), 0
-    for row, marked, line in zip(rows, followed, lines, strict=True):
+    for row, marked in zip(rows, followed, strict=True):
+        line = _source_line(row)
         if not row.cells:
             y += _BARRIER_HEIGHT
             if row.kind is RowKind.BARRIER:
@@ -100,11 +98,9 @@ def render(
     )
 
 
-def _source_lines(rows: Sequence[Row]) -> tuple[str, list[str]]:
-    """The names of the files that the rows come from, and each row's line."""
-    found = [position(row.op.location) if row.op else None for row in rows]
-    files = dict.fromkeys(PurePath(each.filename.data).name for each in found if each)
-    return ", ".join(files), [f"line {each.line.data}" if each else "" for each in found]
+def _source_line(row: Row) -> str:
+    found = position(row.op.location) if row.op else None
+    return f"line {found.line.data}" if found else ""
 
 
 def _focus(rows: Sequence[Row], short: Sequence[int]) -> Hashable:
@@ -133,6 +129,9 @@ def _follow(
         above, row = rows[upper], rows[lower]
         if not row.links and not row.groups:
             wanted = {focus}
+            continue
+        if row.kind is RowKind.MEMORY and wanted.isdisjoint(slot for _, slot in row.links):
+            wanted = {focus}  # It reads other subgroups' slots, and keeps its own part.
             continue
         wanted = wanted & row.cells.keys() or {target for _, target in row.links}
         links = {link for link in row.links if link[1] in wanted and link[0] in above.cells}
@@ -201,15 +200,16 @@ def _label(row: Row) -> str:
     counts = Counter(row.labels)
     if len(counts) == 1:
         return row.labels[0] + f" \N{MULTIPLICATION SIGN}{len(row.labels)}" * (len(row.labels) > 1)
-    name = row.labels[0].partition(" ")[0]
-    if all(label.startswith(f"{name} ") and label.count(" ") == 1 for label in counts):
-        return f"{name} {', '.join(label.partition(' ')[2] for label in counts)}"
+    names, _, operands = zip(*(label.rpartition(" ") for label in counts), strict=True)
+    if len(set(names)) == 1 and all(map(str.isdecimal, operands)):
+        return f"{names[0]} {', '.join(operands)}"
     return f"{row.labels[0]} and {len(row.labels) - 1} more"
 
 
 def _summary(row: Row) -> str:
     if row.kind is RowKind.MEMORY:
-        return f"{len(row.cells)} slot{'s' * (len(row.cells) > 1)}"
+        merged = f" in {len(row.cells)} cells" * (row.slots > len(row.cells))
+        return f"{row.slots} slot{'s' * (row.slots > 1)}{merged}"
     full = [lane for lane, cell in enumerate(row.cells.values()) if cell.state is State.FULL]
     return f"full in {name_all('lane', full)}" if full else ""
 

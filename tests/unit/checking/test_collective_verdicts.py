@@ -37,6 +37,16 @@ def test_an_inclusive_scan_in_place_of_an_exclusive_one():
     assert "threads 0-63 wrongly include their own inputs" in verdict(exclusive, RIGHT_SHIFTS)[1]
 
 
+@pytest.mark.parametrize("chip", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("operand", ["%x", "%flag"])
+def test_exclusive_sums_and_counts_are_proved(operand, chip):
+    body = f"""%odd = arith.trunci %x : i32 to i1
+        %flag = arith.extui %odd : i1 to i32
+        %r = collective.scan subgroup add {operand} exclusive(%i7) : i32"""
+    report = check(parse(kernel(body)), chip=chip, blocks=[100])
+    assert report.proved, report
+
+
 def pair_butterfly(combine, distances=(1, 2, 4, 8, 16)):
     """`combine` makes `{v}` and `{w}` of the own `{a}`, `{b}` and the other lane's `{c}`, `{d}`."""
     lines, a, b = ["%id = arith.index_cast %t : index to i32"], "%x", "%id"

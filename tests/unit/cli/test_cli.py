@@ -1,6 +1,7 @@
 """`xdsl-gpu run`, `check` and `draw`: input, output and exit statuses."""
 
 import io
+import re
 import subprocess
 import sys
 from functools import partial
@@ -39,6 +40,11 @@ def gpu(tmp_path, capsys, monkeypatch):
     return call
 
 
+def without_lines(result):
+    """A picture names the source line of each row."""
+    return re.sub(r">line \d+<", "", str(result))
+
+
 @each_command
 def test_input_as_people_save_it(gpu, command):
     right = gpu(command, "k.mlir")
@@ -51,7 +57,7 @@ def test_input_as_people_save_it(gpu, command):
         "// Größe, 合計\n" + SUM.rstrip(),
         "// Größe\n".encode("latin-1") + SUM.encode(),
     ):
-        assert gpu(command, "k.mlir", text=text) == right
+        assert without_lines(gpu(command, "k.mlir", text=text)) == without_lines(right)
 
 
 @pytest.mark.needs_mlir
@@ -59,7 +65,8 @@ def test_input_as_people_save_it(gpu, command):
 def test_what_mlir_opt_prints(gpu, command):
     right = gpu(command, "-")
     for flags in ([], ["--mlir-print-op-generic"], ["--mlir-print-debuginfo"]):
-        assert gpu(command, "-", text=run_tool("mlir-opt", *flags, stdin=SUM)) == right
+        got = gpu(command, "-", text=run_tool("mlir-opt", *flags, stdin=SUM))
+        assert without_lines(got) == without_lines(right)
 
 
 @each_command

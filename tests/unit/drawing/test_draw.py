@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from support.kernels import known_block_size
 from support.simulated import butterfly, kernel
 from xdsl_gpu_reduce.drawing import draw
 from xdsl_gpu_reduce.errors import Refusal
@@ -28,7 +29,7 @@ def texts(picture):
 
 
 def labels(picture):
-    return [text for text in texts(picture) if not re.fullmatch(r"(line )?\d+|.*\.mlir", text)]
+    return [text for text in texts(picture) if not re.fullmatch(r"(line )?\d+", text)]
 
 
 def pointers(picture):
@@ -42,6 +43,10 @@ def rows(picture):
     for cell in elements(picture, "rect")[1:]:
         found[cell.get("y")].append(cell.get("class"))
     return list(found.values())[:-1]
+
+
+def with_block(text, size):
+    return text.replace(" kernel {", f" kernel {known_block_size(size)} {{")
 
 
 def worked_example():
@@ -67,7 +72,6 @@ def test_each_row_names_its_source_line():
     assert [text for text in shown if text.startswith("line ")] == [
         f"line {number}" for number in (7, 9, 11, 13, 15)
     ]
-    assert "cluster32-row-bcast.mlir" in shown
 
 
 def test_lanes_whose_results_miss_inputs_are_marked():
@@ -80,6 +84,7 @@ def test_a_scan_is_full_where_a_lane_has_its_own_prefix():
     picture = draw(*(read(ROOT / f"docs/inputs/scan{n}.mlir") for n in ("", "-row-mask")))
     assert [row.count("FULL") for row in rows(picture)] == [1, 2, 4, 8, 16, 32, 48]
     assert pointers(picture) == 16
+    assert (ROOT / "docs/images/scan.svg").read_text("utf-8") == picture.svg
     assert "the results of threads 32-47 miss the inputs of threads 0-31" in labels(picture)
 
 
@@ -114,11 +119,11 @@ def test_it_has_its_own_background_in_both_themes():
 
 
 @pytest.mark.parametrize("chip", ["sm_90", "gfx942", "gfx1100"])
-@pytest.mark.parametrize("name", ["sum", "softmax", "layer_norm", "argmax"])
+@pytest.mark.parametrize("name", ["sum", "softmax", "layer_norm", "argmax", "compact"])
 def test_the_examples_end_with_the_full_result(name, chip):
     picture = draw(read(ROOT / f"examples/{name}.mlir"), chip=chip)
     first, *_, last = rows(picture)
-    assert set(first) == {"PARTIAL"} and set(last) == {"FULL"}
+    assert set(first[1:]) == {"PARTIAL"} and last[0] == "FULL" and not pointers(picture)
     assert "barrier" in labels(picture) and picture.fault is None
 
 
@@ -139,7 +144,27 @@ def test_operands_that_are_not_one_load_for_each_thread(operand, through_text):
     lower(lowered, "sm_70")
     lowered = parse(str(lowered), "other.mlir") if through_text else lowered
     first, second, *_, last = rows(draw(source, lowered, chip="sm_70", block=100))
-    assert (set(first), set(second), set(last)) == ({"PARTIAL"}, {"PARTIAL"}, {"FULL"})
+    assert (set(first), second[0], set(last)) == ({"PARTIAL"}, "PARTIAL", {"FULL"})
+
+
+@pytest.mark.parametrize("chip", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("tune", ["latency", "throughput"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "%r = collective.scan workgroup add %x : i32",
+        "%r = collective.scan workgroup add %x exclusive(%i7) : i32",
+        """%odd = arith.trunci %x : i32 to i1
+        %flag = arith.extui %odd : i1 to i32
+        %r = collective.scan workgroup add %flag exclusive(%x) : i32""",
+        "%best, %r = collective.arg_reduce workgroup minsi %x, %x : i32, i32",
+    ],
+    ids=["inclusive", "exclusive", "flags", "pair"],
+)
+def test_a_later_subgroup_ends_with_its_results(body, tune, chip):
+    picture = draw(parse(with_block(kernel(body), 256)), chip=chip, tune=tune, subgroup=2)
+    assert set(rows(picture)[-1]) == {"FULL"} and not pointers(picture)
+    assert max(map(len, rows(picture))) <= 64
 
 
 def test_the_clusters_of_one_reduction_do_not_complete_another():

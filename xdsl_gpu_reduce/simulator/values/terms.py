@@ -31,6 +31,8 @@ Term = int
 
 ZERO, ONE = ~0, ~1
 MAX_SIZE = 1_500_000
+_SEARCHED = 256
+"""Parts of a sum, for the one that is subtracted from it."""
 _PRIME = 2**128 - 159
 _COUNTING = ("addi", "muli", "addf", "mulf")
 """The folds in which it matters how often a member occurs."""
@@ -208,9 +210,28 @@ class Terms:
         elif name in ("cmpi", "ctpop"):
             if (vote := self._as_vote(function, operands)) is not None:
                 return vote
+        elif name == "subi" and not function.flags and operands[1] not in self._may_be_poison:
+            add = binary("addi", function.result)
+            if (rest := self._without(add, *operands)) is not None:
+                return self._fold(add, *rest)
         elif function.poison is None and identity(name, function.result) is not None:
             return self._fold(function, *operands)
         return self.intern(Apply(function, operands), function.result.width)
+
+    def _without(self, add: Function, total: Term, part: Term) -> list[Term] | None:
+        """The rest of a sum that has `part`, as when a lane takes its own value out of a prefix."""
+        _, lowest, highest = self._summary(add, part)
+        rest: list[Term] = []
+        pending = [total]
+        while pending and len(rest) < _SEARCHED:
+            if (term := pending.pop()) == part:
+                return rest + pending
+            fold = self._nested(add, term)
+            if fold and fold.lowest <= lowest and highest <= fold.highest:
+                pending += fold.parts
+            else:
+                rest.append(term)
+        return None
 
     def _nested(self, function: Function, term: Term) -> Fold | None:
         node = self.node(term)

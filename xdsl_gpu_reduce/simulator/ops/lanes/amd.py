@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 from xdsl_gpu_reduce.simulator.execution.decoder import Decoder, RunOp, handles
 from xdsl_gpu_reduce.simulator.machine.faults import Problem
 from xdsl_gpu_reduce.simulator.machine.state import Machine
+from xdsl_gpu_reduce.simulator.ops.elementwise import lift
 from xdsl_gpu_reduce.simulator.ops.lanes.moves import (
     LaneRead,
     ballot,
@@ -20,6 +21,7 @@ from xdsl_gpu_reduce.simulator.ops.lanes.moves import (
     move,
     shown,
 )
+from xdsl_gpu_reduce.simulator.values.arithmetic import binary, function
 from xdsl_gpu_reduce.simulator.values.attributes import flag, keyword, number, numbers
 from xdsl_gpu_reduce.simulator.values.elements import I32, Array, Element, Unsupported, element_of
 from xdsl_gpu_reduce.simulator.values.value import Value, choose, take_threads
@@ -275,16 +277,17 @@ def _ballot(op: Operation, decoder: Decoder) -> RunOp:
     element = element_of(op.results[0].type)
     if element.width < decoder.subgroup_size:
         decoder.lacks(op, f"a ballot of {element.width} bits in a wave of {decoder.subgroup_size}")
-    return lambda m, predicate: ballot(m, predicate, element, ~np.zeros(1, np.uint64))
+    return lambda m, predicate: ballot(m, op, "ballot", predicate, element, ~np.zeros(1, np.uint64))
 
 
 @handles("rocdl.mbcnt.lo", "rocdl.mbcnt.hi")
 def _mbcnt(op: Operation, decoder: Decoder) -> RunOp:
     decoder.require(op, Vendor.AMD)
     below = (1 << np.clip(_LANE - (32 if op.name.endswith("hi") else 0), 0, 32)) - 1
+    keep, add = (lift(op, binary(name, I32)) for name in ("andi", "addi"))
+    count = lift(op, function("ctpop", (I32,), I32))
 
     def mbcnt(m: Machine, mask: Value, start: Value) -> Value:
-        count = np.bitwise_count(lane_operand(m, op, mask) & below[m.lane])
-        return Value(I32.wrap(lane_operand(m, op, start) + count))
+        return add(m, start, count(m, keep(m, mask, Value(I32.wrap(below[m.lane])))))
 
     return mbcnt

@@ -71,8 +71,13 @@ def shown(m: Machine, operand: Array) -> str:
     return f" {operand.flat[0]}" if m.trace is not None and np.ptp(operand) == 0 else ""
 
 
-def ballot(m: Machine, predicate: Value, element: Element, among: Array) -> Value:
+def ballot(
+    m: Machine, op: Operation, instruction: str, predicate: Value, element: Element, among: Array
+) -> Value:
     """A bit for each active lane whose predicate holds, within the lane mask `among`."""
+    if m.trace is not None:
+        first = m.first_of_subgroup + lowest_lane(m.lane_set(m.active) & among)
+        m.trace.append(LaneExchange(op, instruction, m.active, predicate, first, reduces=True))
     result = Value(element.wrap(m.lane_set((predicate.bits != 0) & m.active) & among))
     if m.tracker:
         voters = m.lane_set(m.active) & among

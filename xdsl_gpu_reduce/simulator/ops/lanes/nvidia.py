@@ -123,7 +123,7 @@ def _vote(op: Operation, decoder: Decoder) -> RunOp:
 
     def vote(m: Machine, members: Value, predicate: Value) -> Value:
         present = member_mask(m, op, members) & m.lane_set(m.active)
-        votes = ballot(m, predicate, I32, present)
+        votes = ballot(m, op, f"vote.sync {kind}", predicate, I32, present)
         if kind == "ballot":
             return votes
         if kind == "any":
