@@ -14,8 +14,8 @@ from xdsl_gpu_reduce.simulator.values.value import regroup
 # A choice is an index into `_specials`, or one of the ways to draw at random.
 _ZERO, _ONE, _MINUS_ONE, _THREE, _LEAST = range(5)
 _SPECIAL_COUNT = 17
-_SMALL, _FRACTION, _ANY_SPECIAL, _ANY_BITS = range(_SPECIAL_COUNT, _SPECIAL_COUNT + 4)
-_RANDOM = (_SMALL, _FRACTION, _ANY_SPECIAL, _ANY_BITS)
+_RANDOM = range(_SPECIAL_COUNT, _SPECIAL_COUNT + 6)
+_SMALL, _FRACTION, _ANY_SPECIAL, _ANY_BITS, _ODD, _ALIKE = _RANDOM
 # A background, and a value that shows against it in sums, products, extremes and bitwise ops.
 _CONTRASTS = (
     (_ZERO, _THREE),
@@ -49,7 +49,11 @@ def draw(e: Element, choice: int, count: int, random: np.random.Generator) -> Ar
         )
         return e.encode(numbers)
     words = random.integers(1 << 64, size=(count, -(-e.width // 64)), dtype=np.uint64)
-    return e.wrap(regroup(words, I64, integer(64 * words.shape[1]))[:, 0])
+    bits = e.wrap(regroup(words, I64, integer(64 * words.shape[1]))[:, 0])
+    if choice == _ALIKE:  # The high bits tie, so the low word of a wide value decides.
+        low = (1 << ((e.width - 1) // 32 * 32 or e.width // 2)) - 1
+        return bits & low | bits[0] & (e.ones ^ low)
+    return bits | 1 if choice == _ODD else bits  # A product of odd numbers keeps all its bits.
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ class Trials:
     def _plan(self, limit: int) -> Array:
         """A row for each trial: background, foreground, and the threads in the foreground."""
         random, threads = self._random, np.array(self._threads)
-        dense = [(choice, choice, 0, 0) for choice in _RANDOM] * min(16, max(limit // 8, 1))
+        dense = [(choice, choice, 0, 0) for choice in _RANDOM] * min(32, max(limit // 12, 1))
         choices = range(_SPECIAL_COUNT + len(_RANDOM))
         pairs = np.array([(back, front) for back in choices for front in choices])
         lucky = random.choice(threads, len(pairs))

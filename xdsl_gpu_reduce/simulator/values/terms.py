@@ -207,6 +207,8 @@ class Terms:
         if name == "select":
             if a < 0 or (operands[1] == operands[2] and a not in self._may_be_poison):
                 return operands[2 if a == ZERO else 1]
+        elif name == "cmpi" and a == operands[1] and a not in self._may_be_poison:
+            return ZERO
         elif name in ("cmpi", "ctpop"):
             if (vote := self._as_vote(function, operands)) is not None:
                 return vote
