@@ -5,40 +5,23 @@ from pathlib import Path
 import pytest
 
 from support.simulated import SHARED, below, butterfly, kernel
-from xdsl_gpu_reduce.checking import Verdict, check
+from support.verdicts import (
+    RIGHT,
+    UNDECIDED,
+    WRONG,
+    block_reduce,
+    body_reduce,
+    expect,
+    judge,
+    reduce,
+    shuffles,
+)
+from xdsl_gpu_reduce.checking import check
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.passes import lower
 from xdsl_gpu_reduce.reading import parse, read
 
 ROOT = Path(__file__).parents[3]
-RIGHT, WRONG, UNDECIDED = Verdict.RIGHT, Verdict.WRONG, Verdict.UNDECIDED
-
-
-def reduce(kind, type="i32", cluster=32):
-    return f"%r = gpu.subgroup_reduce {kind} %x cluster(size = {cluster}) : ({type}) -> {type}"
-
-
-def block_reduce(kind="add", type="i32", uniform=""):
-    return f"%r = gpu.all_reduce {kind} %x {uniform} {{}} : ({type}) -> {type}"
-
-
-def shuffles(op, type="i32", **options):
-    return butterfly(f"{{r}} = arith.{op} {{a}}, {{b}}", type, **options)
-
-
-def judge(source, lowered=None, type="i32", *, blocks=(32,), arguments="", before="", **options):
-    modules = (
-        body and parse(kernel(body, type, arguments=arguments, before=before))
-        for body in (source, lowered)
-    )
-    return check(*modules, blocks=blocks, **options)
-
-
-def expect(report, verdict, *phrases):
-    assert report.verdict is verdict, report
-    assert bool(report) == (verdict is RIGHT)
-    for phrase in phrases:
-        assert phrase in report.text, report
 
 
 def test_clusters_of_32_that_stop_at_row_bcast_15():
@@ -166,10 +149,6 @@ def test_orders_that_differ_in_the_source_are_no_fault():
         %more = arith.addf %sum, %first : f32
         %r = arith.addf %more, %second : f32"""
     assert judge("%id = arith.index_cast %t : index to i32\n" + body, None, "f32").proved
-
-
-def body_reduce(body, type="i32"):
-    return f"%r = gpu.all_reduce %x {{ ^bb(%a: {type}, %b: {type}): {body} }} : ({type}) -> {type}"
 
 
 def test_a_body_that_is_not_commutative():
