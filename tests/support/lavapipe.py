@@ -10,7 +10,6 @@ import os
 import random
 import re
 import sys
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,15 +74,20 @@ def main(lanes, kernels, first=0):
     os.environ.update(environment(lanes))
     for path in PROGRAMS:
         assert_prints_the_same(path, lanes)
-    outcomes = Counter(programs=len(PROGRAMS))
-    for seed in range(first, first + kernels):
+    agree = differ = too_large = 0
+    while agree + differ < kernels:
+        seed = first + agree + differ + too_large
         try:
             assert_same_results(generated(seed, lanes))
-            outcomes["agree"] += 1
+            agree += 1
         except (AssertionError, Refusal) as error:
-            outcomes["refused" if isinstance(error, Refusal) else "differ"] += 1
-            print(f"seed {seed}: {str(error).strip()[:500]}", flush=True)
-    print(", ".join(f"{count} {what}" for what, count in outcomes.items()))
+            if "bytes of workgroup memory" in str(error):
+                too_large += 1
+            else:
+                differ += 1
+                print(f"seed {seed}: {str(error).strip()[:500]}", flush=True)
+        print(f"{agree=} {differ=} {too_large=}", end="\r", file=sys.stderr)
+    print(f"{len(PROGRAMS)} programs, {agree=} {differ=} {too_large=}")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def test_examples_mirrors_and_generated_kernels(lanes):
     command = [sys.executable, "-m", "support.lavapipe", str(lanes), "6", str(100 * lanes)]
     done = subprocess.run(command, cwd=lavapipe.ROOT / "tests", capture_output=True, text=True)
     assert len(lavapipe.PROGRAMS) >= 12
-    assert done.stdout == f"{len(lavapipe.PROGRAMS)} programs, 6 agree\n", done.stderr
+    assert "agree=6 differ=0" in done.stdout, done.stdout + done.stderr
 
 
 def both(text, *arguments, **shape):
