@@ -148,7 +148,7 @@ class Emitter:
     def select(self, condition: SSAValue, yes: SSAValue, no: SSAValue) -> SSAValue:
         return yes if yes is no else self.pure("arith.select", (condition, yes, no), yes.type)
 
-    def select_item(self, condition: SSAValue, yes: Item, no: Item) -> Item:
+    def select_item(self, condition: SSAValue, yes: Values, no: Values) -> Item:
         return tuple(self.select(condition, *pair) for pair in zip(yes, no, strict=True))
 
     def both(self, first: SSAValue | None, second: SSAValue | None) -> SSAValue | None:

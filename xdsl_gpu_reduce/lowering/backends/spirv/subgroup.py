@@ -57,9 +57,9 @@ def _cluster_by_cluster(emit: Emitter, items: KindItems, own: Values, bits: int)
 
     def take_next(first: SSAValue, *results: SSAValue) -> Values:
         is_mine = mine.compare("eq", Int(emit, first))
-        total = items.across_lanes(emit, _either(emit, is_mine, own, identity))
+        total = items.across_lanes(emit, emit.select_item(is_mine, own, identity))
         following = (Int(emit, first) | bits) + 1 & ~bits
-        return [following.value, *_either(emit, is_mine, total, results)]
+        return [following.value, *emit.select_item(is_mine, total, results)]
 
     return emit.loop([emit.constant(0), *own], any_left, take_next)[1:]
 
@@ -77,7 +77,7 @@ def _thread_by_thread(
 
     def take_next(current: SSAValue, has_total: SSAValue, *total: SSAValue) -> Values:
         speaker = Int(emit, current)
-        shown = _either(emit, speaker.compare("eq", rank), words, zeros)
+        shown = emit.select_item(speaker.compare("eq", rank), words, zeros)
         heard = from_words(
             emit, [reduce_lanes(emit, ArithKind("ori"), w) for w in shown], items.types
         )
@@ -89,7 +89,7 @@ def _thread_by_thread(
         updated = emit.branch(
             (counts & Int(emit, has_total)).value,
             lambda: items.combine(emit, total, heard),
-            lambda: _either(emit, counts.value, heard, total),
+            lambda: emit.select_item(counts.value, heard, total),
         )
         waiting = emit.select(speaker.compare("ult", rank), rank.value, nobody)
         return [
@@ -101,10 +101,6 @@ def _thread_by_thread(
     start = items.encode(emit, op.starts) if op.starts else own
     state = [reduce_lanes(emit, MINIMUM, rank.value), emit.constant(bool(op.starts), i1), *start]
     return emit.loop(state, any_left, take_next)[2:]
-
-
-def _either(emit: Emitter, condition: SSAValue, yes: Values, no: Values) -> Values:
-    return [emit.select(condition, *pair) for pair in zip(yes, no, strict=True)]
 
 
 def is_native(op: gpu.ReduceOp) -> bool:
