@@ -25,8 +25,13 @@ from xdsl_gpu_reduce.ir.cfg import postorder
 from xdsl_gpu_reduce.ir.ops import Is, constant_int, op_is
 from xdsl_gpu_reduce.ir.structure import function_of, is_kernel
 
-_SHAPES = ("known_block_size", "gpu.known_block_size", "nvvm.reqntid", "reqd_work_group_size")
-_SHAPES += ("rocdl.reqd_work_group_size",)
+_SHAPES = (
+    "known_block_size",
+    "gpu.known_block_size",
+    "nvvm.reqntid",
+    "reqd_work_group_size",
+    "rocdl.reqd_work_group_size",
+)
 
 
 class CallGraph:

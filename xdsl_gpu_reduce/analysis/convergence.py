@@ -114,7 +114,7 @@ class Convergence:
 
     def _summary(self, call: Operation) -> Summary | None:
         callee = self._graph.callee(call)
-        return self._dependences[callee].summary if callee in self._dependences else None
+        return self._dependences[callee].summary if callee and callee in self._dependences else None
 
 
 def _promise(op: Operation) -> Uniformity:

@@ -34,10 +34,27 @@ class Uniformity(IntEnum):
     DIVERGENT = 3
 
 
-_CASTS = ("arith.index_cast", "arith.index_castui", "arith.extui", "arith.extsi", "arith.trunci")
-_CASTS += ("index.casts", "index.castu", "llvm.zext", "llvm.sext", "llvm.trunc")
-_QUOTIENTS = ("arith.divui", "arith.divsi", "arith.floordivsi", "index.divu", "index.divs")
-_QUOTIENTS += ("llvm.udiv", "llvm.sdiv")
+_CASTS = (
+    "arith.index_cast",
+    "arith.index_castui",
+    "arith.extui",
+    "arith.extsi",
+    "arith.trunci",
+    "index.casts",
+    "index.castu",
+    "llvm.zext",
+    "llvm.sext",
+    "llvm.trunc",
+)
+_QUOTIENTS = (
+    "arith.divui",
+    "arith.divsi",
+    "arith.floordivsi",
+    "index.divu",
+    "index.divs",
+    "llvm.udiv",
+    "llvm.sdiv",
+)
 _SHIFTS = ("arith.shrui", "arith.shrsi", "index.shru", "index.shrs", "llvm.lshr", "llvm.ashr")
 # For each ordering, how far above the constant its answer changes.
 _EDGES = {"lt": 0, "ge": 0, "le": 1, "gt": 1}
@@ -108,9 +125,9 @@ def _is_thread_id_x(value: SSAValue) -> bool:
     if isinstance(value, BlockArgument):
         is_entry = value.block.prev_block is None
         return isinstance(value.block.parent_op(), gpu.LaunchOp) and is_entry and value.index == 3
-    op = value.owner
-    is_id = isinstance(op, Operation) and op_is(op, Is.THREAD_ID) and op.name != "gpu.global_id"
-    return is_id and axis_of(op) == 0
+    assert isinstance(value, OpResult)
+    is_id = op_is(value.op, Is.THREAD_ID) and value.op.name != "gpu.global_id"
+    return is_id and axis_of(value.op) == 0
 
 
 def can_be_uniform(type: Attribute) -> bool:

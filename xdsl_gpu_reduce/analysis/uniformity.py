@@ -15,7 +15,7 @@ from functools import cached_property
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from xdsl_gpu_reduce.analysis.loops import LoopNest
+from xdsl_gpu_reduce.analysis.loops import LoopNest, Node
 from xdsl_gpu_reduce.analysis.rules import Rules, Uniformity, can_be_uniform
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir import cfg
@@ -119,12 +119,9 @@ class Dependences:
     def _visit_branches(self, region: Region) -> None:
         nest = self.nests[region] = LoopNest(region)
         for source, target, by_branch in nest.control_dependences():
-            is_branch = by_branch and isinstance(source, Block)
-            self._edges[terminator_of(source) if is_branch else source].append(target)
+            self._edges[_choice(source) if by_branch else source].append(target)
         for node in nest.following:
-            choice = terminator_of(node) if isinstance(node, Block) else node
-            if choice is not node:
-                self._edges[node].append(choice)
+            self._edges[node].append(choice := _choice(node))
             if join := nest.join_block(node):
                 self._to_all([choice], join.args)
 
@@ -178,6 +175,11 @@ class Dependences:
             self._start([result], bits % _FIRST_ARGUMENT)
             used = (v for index, v in enumerate(call.operands) if bits & _FIRST_ARGUMENT << index)
             self._to_all(used, [result])
+
+
+def _choice(node: Node) -> Hashable:
+    """The graph's node for which way threads go from `node`."""
+    return terminator_of(node) if isinstance(node, Block) else node
 
 
 class UniformityAnalysis:

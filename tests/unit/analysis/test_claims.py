@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntegerAttr, i32
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from support.generator import generate
-from xdsl_gpu_reduce import launch, parse
+from xdsl_gpu_reduce import launch
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.analysis.convergence import Convergence
 from xdsl_gpu_reduce.analysis.rules import Uniformity
@@ -17,6 +17,7 @@ from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import place
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.overlay.unknown import unknown_op
+from xdsl_gpu_reduce.reading.direct import read_directly
 from xdsl_gpu_reduce.simulator.execution.decoder import handles
 from xdsl_gpu_reduce.simulator.values.value import Value
 
@@ -74,7 +75,7 @@ def claims(module, lanes):
 
 
 def run_with_claims(text, arguments, lanes, **machine):
-    module = parse(text)
+    module = read_directly(text, "<generated>")
     for op, level, operands in list(claims(module, lanes)):
         attributes = {"level": IntegerAttr(int(level), i32)}
         claim = unknown_op("claim.uniform").create(operands=operands, attributes=attributes)

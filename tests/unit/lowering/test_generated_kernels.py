@@ -10,10 +10,11 @@ import pytest
 
 from support.generator import generate
 from support.values import assert_same_bits
-from xdsl_gpu_reduce import passes, reading, simulator
+from xdsl_gpu_reduce import passes, simulator
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir import verification
 from xdsl_gpu_reduce.ir.printing import to_text
+from xdsl_gpu_reduce.reading.direct import read_directly
 
 FIRST = int(os.environ.get("GENERATED_SEED", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("GENERATED_KERNELS", "150")))
@@ -32,7 +33,7 @@ def test_lowering_keeps_results(seed):
     random = Random(seed)
     case, order = generate(random), random.choice(ORDERS)
     print(case.text, case.chip, case.subgroup_size, case.block, case.options, order)
-    module = reading.parse(case.text)
+    module = read_directly(case.text, "<generated>")  # `parse` would run MLIR for `llvm` ops.
     right = results(module, case)
     if order == "to-subgroup":
         passes.LowerGpuAllReducePass(**case.options, to_subgroup=True).apply(None, module)
@@ -43,7 +44,7 @@ def test_lowering_keeps_results(seed):
     passes.lower(module, **case.options)
     verification.verify(module)
     if order == "through text":
-        module = reading.parse(to_text(module))
+        module = read_directly(to_text(module), "<lowered>")
     assert not any(isinstance(op, gpu.ReduceOp) for op in module.walk())
     for got, expected in zip(results(module, case), right, strict=True):
         assert_same_bits(got, expected)

@@ -101,6 +101,18 @@ def test_value(chip, lanes, body, values, right, type, functions, known):
     np.testing.assert_array_equal(got, np.broadcast_to(right, got.shape))
 
 
+def test_a_divergent_exclusive_scan_over_clusters_that_the_block_leaves_one_lane():
+    scan = (
+        "%inner = collective.scan subgroup add %x exclusive(%x) cluster(size = 4, stride = 4) : i32"
+    )
+    assert run(kernel(under(below(3), scan), block=4), numbers(4), "gfx900").tolist() == [
+        1,
+        2,
+        3,
+        4,
+    ]
+
+
 def test_fused_values_whose_readback_scatters():
     body = f"""%negative = arith.negf %x : bf16
       {all_reduce("add", "bf16", "%x", "%a")}

@@ -59,6 +59,7 @@ def plan_subgroup(
     def price(schedule: Schedule | LaneScan | None) -> Cycles:
         return schedule.cycles.run_by(subgroups) if schedule else Cycles()
 
+    is_divergent = is_divergent and group.bits != 0  # A lane alone needs nobody.
     as_is = None if is_divergent else best(group)
     is_settled = shape.size or group.bits < group.whole or work.is_scan
     if not is_divergent and (is_settled or (hardware.defers and work.kind)):

@@ -81,8 +81,8 @@ def _expanded(emit: Emitter, op: Operation) -> Values | None:
             store = memref.StoreOp.get if name == "store" else vector.StoreOp
             return emit.insert(store(operands[0], operands[1], at))
         case "if":
-            regions = (_yielding_to_scf(emit, region) for region in op.regions)
-            return emit.insert(scf.IfOp(_holds(emit, op), op.result_types, *regions))
+            then, otherwise = (_yielding_to_scf(emit, region) for region in op.regions)
+            return emit.insert(scf.IfOp(_holds(emit, op), op.result_types, then, otherwise))
         case "for":
             lower, step = op.properties["lowerBoundMap"], op.properties["step"]
             assert isinstance(lower, AffineMapAttr) and isinstance(step, IntegerAttr)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from xdsl.dialects import scf, ub
-from xdsl.dialects.builtin import IndexType, IntegerType, Signedness, bf16, f16, f32, f64, i1
+from xdsl.dialects.builtin import IndexType, bf16, f16, f32, f64, i1
 from xdsl.ir import Attribute, Block, Operation, SSAValue, Use
 from xdsl.rewriter import Rewriter
 
+from xdsl_gpu_reduce.dialects.types import is_signless_integer
 from xdsl_gpu_reduce.ir.ops import constant_int
 from xdsl_gpu_reduce.ir.structure import block_of, terminator_of
 from xdsl_gpu_reduce.ir.types import element_type, is_vector
@@ -56,11 +57,8 @@ def rename(uses: dict[SSAValue, list[Use]], renamed: dict[SSAValue, SSAValue]) -
 def stand_in(emit: Emitter, type: Attribute) -> SSAValue:
     """What a thread holds in place of a value that it did not compute."""
     element = element_type(type)
-    is_signless = (
-        isinstance(element, IntegerType) and element.signedness.data is Signedness.SIGNLESS
-    )
     is_flat = not is_vector(type) or (len(type.shape) == 1 and not type.get_num_scalable_dims())
-    if is_flat and (is_signless or element in (IndexType(), f16, bf16, f32, f64)):
+    if is_flat and (is_signless_integer(element) or element in (IndexType(), f16, bf16, f32, f64)):
         return emit.constant(0, type)
     return emit.insert(ub.PoisonOp(type))[0]
 

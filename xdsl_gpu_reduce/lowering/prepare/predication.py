@@ -137,8 +137,9 @@ class Predicator:
         def sources(value: SSAValue) -> Values:
             if not is_inside(value):
                 return ()
-            if not isinstance(value, BlockArgument):
-                return value.owner.operands
+            if isinstance(value, OpResult):
+                return value.op.operands
+            assert isinstance(value, BlockArgument)
             if isinstance(loop, scf.ForOp):
                 return loop.operands[:3]
             if value.block is blocks[0]:

@@ -16,6 +16,7 @@ each of its exits. The arguments of a block are selected by the flags of its edg
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 from xdsl.dialects import cf, llvm, scf
@@ -286,6 +287,6 @@ def expand_switch(emit: Emitter, switch: scf.IndexSwitchOp) -> None:
             switch.regions, _cases(emit, switch.arg, switch.cases), strict=True
         ):
             then = Region(region.detach_block(0))
-            otherwise = emit.region(lambda earlier=results: earlier)[0] if results else None
+            otherwise = emit.region(partial(list[SSAValue], results))[0] if results else None
             results = emit.insert(scf.IfOp(taken, switch.result_types, then, otherwise))
     emit.replace(switch, results)
