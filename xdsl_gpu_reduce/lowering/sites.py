@@ -100,6 +100,7 @@ def plan_in_subgroup(
 ) -> list[Bundle[SubgroupPlan]]:
     """For clusters of the lanes that differ in `bits`."""
     group, audience = cluster_in(shape, backend.target.lanes, bits), _audience(backend, shape, ops)
+    is_divergent &= bool(group.bits)  # A lane that is alone in its cluster needs no other.
     plan = partial(plan_subgroup, backend, shape, group, is_divergent, audience=audience)
     score = partial(Cycles.score, tune=backend.tune)
     # A scan's total is in its last lane, so that has to exist.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from xdsl.dialects.builtin import f32, i32
+from xdsl.dialects.builtin import f16, f32, i32
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.convergence import Convergence
@@ -10,7 +10,7 @@ from xdsl_gpu_reduce.dialects import amdgpu, gpu
 from xdsl_gpu_reduce.ir.types import integer
 from xdsl_gpu_reduce.lowering.backends import amd_arithmetic
 from xdsl_gpu_reduce.lowering.backends.amd_ballots import Ballots, ballot
-from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, bpermute, filling_moves, readlane
+from xdsl_gpu_reduce.lowering.backends.amd_moves import amd_moves, amd_shifts, bpermute, readlane
 from xdsl_gpu_reduce.lowering.backends.amd_odd_vectors import carry_odd_vectors
 from xdsl_gpu_reduce.lowering.backends.intrinsics import fence
 from xdsl_gpu_reduce.lowering.backends.polls import poll, population
@@ -26,7 +26,7 @@ from xdsl_gpu_reduce.lowering.plan.schedule import Schedule
 from xdsl_gpu_reduce.lowering.plan.work import Work
 from xdsl_gpu_reduce.targets.chips import Feature
 
-_BALLOT = Price(latency=16, instructions=2)
+_BALLOT = Price(latency=8)  # What follows it is scalar.
 
 
 class AmdBackend(Backend):
@@ -55,10 +55,12 @@ class AmdBackend(Backend):
         if work.types == (f32,):
             has_three_operands = name.endswith("imumf") and Feature.VOP3_DPP in self.features
             return name in ("addf", "mulf") or has_three_operands
+        if work.types == (f16,):
+            return name in ("addf", "mulf")
         return name in BITWISE or (work.types == (i32,) and name in ("addi", *EXTREMES))
 
-    def filling_moves(self) -> Iterable[Move]:
-        return filling_moves(self.features)
+    def shifts(self) -> Iterable[Move]:
+        return amd_shifts(self.features)
 
     def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:
         return poll(work, bits, lanes, _BALLOT, _ballot, _count_below)

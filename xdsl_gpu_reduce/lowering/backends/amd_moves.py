@@ -20,8 +20,8 @@ from xdsl_gpu_reduce.targets.chips import Feature
 
 _SCALARS = (f32, f16, bf16)
 _DPP = Price(latency=8, fuses=True)  # Two wait states behind the instruction that wrote its source.
-_PERMLANE = Price(latency=12)
-_READLANE = Price(latency=12, instructions=1.5)
+_PERMLANE = Price(latency=8)
+_READLANE = Price(latency=8, instructions=1.5)
 _SWIZZLE = Price(latency=58, instructions=0, passes=2)
 _BPERMUTE = Price(latency=60, instructions=0.5, passes=2)
 
@@ -68,11 +68,12 @@ def amd_moves(route: Route, features: Feature) -> Iterator[Move]:
         )
 
 
-def filling_moves(features: Feature) -> Iterator[Move]:
+def amd_shifts(features: Feature) -> Iterator[Move]:
     if Feature.ROW_DPP in features:
         for n in (1, 2, 4, 8):
             yield _filling(0x110 + n, 0xF, lambda lane, n=n: lane - n if lane & 15 >= n else -1)
     if Feature.WAVE_DPP in features:
+        yield _filling(0x138, 0xF, lambda lane: lane - 1)
         yield _filling(0x142, 0xA, lambda lane: (lane & ~15) - 1 if lane & 16 else -1)
         yield _filling(0x143, 0xC, lambda lane: 31 if lane & 32 else -1)
 
@@ -106,7 +107,7 @@ def _raw_dpp(control: int, source: Callable[[int], int]) -> Read:
 
 
 def _filling(control: int, rows: int, source: Callable[[int], int]) -> Move:
-    """`row_shr` and the broadcasts. A lane with no source, or outside `rows`, keeps `old`."""
+    """A shift or a broadcast. A lane with no source, or outside `rows`, keeps `old`."""
 
     def fill(threads: Threads, word: SSAValue, old: SSAValue) -> SSAValue:
         return threads.emit.insert(rocdl.UpdateDPPOp(old, word, control, rows))[0]

@@ -40,7 +40,7 @@ NVIDIA_COSTS = Costs(
     branch_instructions=2,
     predicates=True,
     partial_subgroup_latency=30,
-    set_up_instructions=3,
+    set_up_instructions=4,
 )
 SHUFFLE = Price(latency=26, passes=1)
 _VOTE = Price(latency=15, instructions=2)
@@ -60,6 +60,12 @@ class NvidiaBackend(Backend):
             return _shfl(threads, nvvm.ShflKind.BFLY, word, offset)
 
         yield Read(route.source, SHUFFLE, read, (f32,))
+
+    def shifts(self) -> Iterator[Move]:
+        def read(threads: Threads, word: SSAValue) -> SSAValue:
+            return _shfl(threads, nvvm.ShflKind.UP, word, Int.of(threads.emit, 1))
+
+        yield Read(lambda lane: lane - 1, SHUFFLE, read, (f32,))
 
     def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:
         question = question_of(work)
@@ -120,6 +126,6 @@ def _shfl(
     threads: Threads, mode: nvvm.ShflKind, word: SSAValue, offset: Int, stays: int = 0
 ) -> SSAValue:
     """`stays` is the segment mask: the bits of its own number that a lane keeps."""
-    control = threads.emit.constant(stays << 8 | 31)
+    control = threads.emit.constant(stays << 8 | (0 if mode is nvvm.ShflKind.UP else 31))
     operands = (threads.active_mask.value, word, offset.value, control)
     return threads.emit.value("nvvm.shfl.sync", operands, word.type, kind=_MODES[mode])

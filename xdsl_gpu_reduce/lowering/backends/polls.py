@@ -68,5 +68,5 @@ def poll(
             (partial(count_below, threads) if work.is_scan else population)(votes), value
         )
 
-    extra = 2 * (bits != lanes - 1) + (question == "count")
+    extra = 2 * (bits != lanes - 1) + 2 * work.is_scan
     return Reduce(Price(price.latency + 5 * extra, price.instructions + extra), apply)

@@ -39,6 +39,7 @@ class Read(Move):
 class Fill(Read):
     fill: Callable[[Threads, SSAValue, SSAValue], SSAValue] = field(kw_only=True)
     """Like `read`, and gives its last argument to the lanes that have no source."""
+    fills: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,15 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from xdsl_gpu_reduce.dialects import collective, gpu
 from xdsl_gpu_reduce.ir.ops import constant_int
-from xdsl_gpu_reduce.ir.types import element_type, is_integer, is_vector, length, shaped_like
+from xdsl_gpu_reduce.ir.types import (
+    element_bits,
+    element_type,
+    is_integer,
+    is_vector,
+    length,
+    shaped_like,
+    vector_of,
+)
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
@@ -59,10 +67,21 @@ class Bundle(Generic[PlanT]):
     cycles: Cycles
 
     def inputs(self, emit: Emitter) -> list[Item]:
+        if self._is_packed:
+            scalars = [op.inputs[0] for op, *_ in self.sharers]
+            return self._items(emit, [packing.from_elements(emit, scalars)])
         return [item for op, *_ in self.sharers for item in self._items(emit, op.inputs)]
+
+    @property
+    def _is_packed(self) -> bool:
+        """Whether narrow scalars travel as the elements of one vector."""
+        scalar = self.sharers[0][0].inputs[0].type
+        return bool(self.encoding and is_vector(self.encoding.source) and not is_vector(scalar))
 
     def chosen(self, emit: Emitter, outcome: Outcome) -> list[Item]:
         """The items of each op's result, op after op."""
+        if self._is_packed:
+            return list(outcome.total)
         count, items = self.work.count // len(self.sharers), list[Item]()
         for number, ops in enumerate(self.sharers):
             own = slice(number * count, (number + 1) * count)
@@ -77,6 +96,11 @@ class Bundle(Generic[PlanT]):
         return items
 
     def results(self, emit: Emitter, chosen: Sequence[Item]) -> Results:
+        if self.encoding and self._is_packed:
+            scalars = packing.elements(emit, decode(emit, self.encoding, [v for (v,) in chosen]))
+            return {
+                op: [each] for ops, each in zip(self.sharers, scalars, strict=True) for op in ops
+            }
         count, results = self.work.count // len(self.sharers), Results()
         for number, op in enumerate(op for ops in self.sharers for op in ops):
             columns = zip(*chosen[number * count : (number + 1) * count], strict=True)
@@ -135,7 +159,9 @@ def bundle(
         members, options = [sharers[key] for key in keys], list[Bundle[PlanT]]()
         for form, work in _forms(backend, given, len(keys)):
             if (found := plan(work)) is not None:
-                coding = encoding_cycles(backend, form, len(keys)) if form else Cycles()
+                coding = (
+                    encoding_cycles(backend, form, work.count // form.count) if form else Cycles()
+                )
                 cycles = found.cycles + coding.run_by(subgroups)
                 inner = replace(combine, kind=work.kind)
                 options.append(Bundle(members, form, inner, work, found, cycles))
@@ -167,6 +193,10 @@ def _forms(backend: Backend, work: Work, inputs: int) -> Iterator[tuple[Encoding
         stays_plain = backend.is_portable or backend.defers
         for form in [plain(work.kind, type)] if stays_plain else encodings(work.kind, type):
             yield form, replace(work, kind=form.kind, types=(form.type,), count=inputs * form.count)
+        is_narrow = not is_vector(type) and element_bits(type) == 16
+        if is_narrow and inputs > 1 and not (stays_plain or work.is_scan or work.are_flags):
+            form = plain(work.kind, vector_of(type, inputs))
+            yield form, replace(work, types=(form.type,), count=form.count)
 
 
 def _wants(op: gpu.ReduceOp) -> Wants:

@@ -164,7 +164,7 @@ def scan_lanes(
         inclusive = [combine(emit, a.item, b) for a, b in zip(exclusive, items, strict=True)]
     # Keeping the exclusive prefix beside the inclusive one needs no further move.
     tracks = Wants.EXCLUSIVE in work.wants and not (work.can_subtract and scan.steps)
-    sent = inclusive
+    tracks, sent = tracks and not scan.from_previous, inclusive
     for step in scan.steps:
         sent = sent if step.is_concurrent else inclusive
         lower = [_from_below(threads, combine, step, item) for item in sent]
@@ -174,7 +174,11 @@ def scan_lanes(
             exclusive = [combine.padded(emit, each) for each in lower]
         pairs = zip(lower, inclusive, strict=True)
         inclusive = [combine.join(emit, a, Maybe(b)).item for a, b in pairs]
-    if Wants.EXCLUSIVE in work.wants and not exclusive:
+    if shift := scan.from_previous:
+        exclusive = [
+            combine.padded(emit, _from_below(threads, combine, shift, p)) for p in inclusive
+        ]
+    elif Wants.EXCLUSIVE in work.wants and not exclusive:
         exclusive = [_less_own(emit, combine, *pair) for pair in zip(inclusive, items, strict=True)]
     last = scan.from_last
     total = [moved(threads, last, item) for item in inclusive] if last else inclusive

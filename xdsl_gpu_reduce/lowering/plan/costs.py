@@ -59,7 +59,8 @@ class Costs:
 
     def alu(self, count: float, depth: float = 0, logic: float = 1) -> Cycles:
         """`count` instructions, `depth` of them in a chain, and the share `logic` on that pipe."""
-        latency = max(depth * self.dependent, count * self.interval)
+        # An instruction takes its turn, and the next in a chain waits for the rest.
+        latency = count * self.interval + min(depth, count) * (self.dependent - self.interval)
         return Cycles(latency, count * self.issue, count * logic * self.logic)
 
     def addressing(self, count: float) -> Cycles:
@@ -88,14 +89,11 @@ class Costs:
 
     def move(self, price: Price, words: float, fused: bool = False) -> Cycles:
         count = 0 if fused and price.fuses else words * price.instructions
-        waits = price.latency + (words - 1) * self.interval * bool(price.passes)
-        return Cycles(waits, count * self.issue, port=words * price.passes)
-
-    def overlapped(self, move: Cycles, combine: Cycles) -> Cycles:
-        """Moves and the combines that follow them. The first wait can hide the others."""
-        total = move + combine
-        chain = move.latency + (combine.latency if move.port else self.dependent)
-        return total.taking(max(chain, combine.latency, total.issue / self.issue * self.interval))
+        others = (words - 1) * self.interval
+        if price.passes:  # The moves queue at the port, and their waits overlap.
+            return Cycles(price.latency + others, count * self.issue, port=words * price.passes)
+        # The other moves fill the wait states of each.
+        return Cycles(max(price.latency - others, 0) + count * self.interval, count * self.issue)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +113,8 @@ class Hardware(ABC):
     def moves(self, route: Route, bits: int) -> Iterator[Move]:
         """What might serve `route` in a group of lanes that differ in `bits`, best first."""
 
-    def filling_moves(self) -> Iterable[Move]:
-        """For scans: moves that give a value of our choice to the lanes with no source."""
+    def shifts(self) -> Iterable[Move]:
+        """For scans: moves towards higher lanes, in which the lowest lanes have no source."""
         return ()
 
     def shortcut(self, work: Work, bits: int, lanes: int) -> Shortcut | None:

@@ -9,7 +9,9 @@ T = TypeVar("T")
 TUNES = ("latency", "throughput")
 TYPICAL_BLOCK = 256
 """What a block of unknown size is priced as."""
-_EXPOSED = 0.4
+_SCHEDULERS = 4
+"""In a multiprocessor. Each has ALUs of its own, and all share the port."""
+_EXPOSED = 0.55
 """The share of the shorter of a chain and a queue that the longer does not hide."""
 
 
@@ -39,7 +41,8 @@ class Cycles:
 
     def run_by(self, subgroups: int) -> "Cycles":
         """The same code in several subgroups at once, which queue for the busiest unit."""
-        n, queue = subgroups, (subgroups - 1) * self.throughput
+        n, rivals = subgroups, (subgroups - 1) // _SCHEDULERS * _SCHEDULERS
+        queue = max((n - 1) * self.port, rivals * self.issue, rivals * self.logic)
         latency = max(self.latency + _EXPOSED * queue, queue + _EXPOSED * self.latency)
         return Cycles(latency, n * self.issue, n * self.logic, n * self.port, n * self.barrier)
 
@@ -49,7 +52,7 @@ class Cycles:
 
     def score(self, tune: str | None) -> float:
         """Lower is better. The metric that is not tuned for only settles near ties."""
-        weight = {"latency": 0.97, "throughput": 0.03, None: 0.5}[tune]
+        weight = {"latency": 0.92, "throughput": 0.1, None: 0.5}[tune]
         score: float = max(self.latency, 1) ** weight * max(self.throughput, 1) ** (1 - weight)
         return score if tune else score * score
 

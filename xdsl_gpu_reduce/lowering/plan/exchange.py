@@ -120,7 +120,7 @@ def _group_sizes(hardware: Hardware, shape: BlockShape) -> list[int]:
 
 def _store_cycles(hardware: Hardware, work: Work, rows: int) -> Cycles:
     stores = (hardware.costs.access(rows, size, hardware.target.lanes) for size in work.sizes)
-    return sum(stores, hardware.costs.addressing(1))
+    return sum(stores, hardware.costs.addressing(0.5))  # The kernel often has the address.
 
 
 def _reductions(
@@ -240,7 +240,7 @@ def _scans_in_place(
     depth = log2(layout.per_lane) + 1
     base = everyone.run_by(subgroups) + loads + loads + Cycles(costs.load) + costs.addressing(4)
     base += combine_cycles(hardware, work, 2.3 * layout.per_lane * work.count, depth + 1)
-    carries = replace(work, wants=Wants.EXCLUSIVE | Wants.INCLUSIVE, are_flags=False)
+    carries = replace(work, wants=Wants.EXCLUSIVE, are_flags=False)
     for scan in lane_scans(hardware, carries, readers - 1, readers):
         back = Readback(layout, _NOTHING, base + scan.cycles)
         yield Exchange(work, finish, 1, _NOTHING, back, back.cycles, scan)

@@ -23,7 +23,7 @@ from xdsl_gpu_reduce.lowering.plan.work import Work
 
 _MAX_WORDS_PER_LANE = 64
 """Bounds the registers and the code of a share, where there is a choice."""
-_WORDS_IN_FLIGHT = 24
+_WORDS_IN_FLIGHT = 20
 """To save registers, compilers wait for some loads before they start more."""
 
 
@@ -157,11 +157,13 @@ def _priced(
     costs, side_by_side, lanes = hardware.costs, layout.values_per_load, hardware.target.lanes
     rows, per_lane = -(-work.count // side_by_side), min(layout.per_lane, partials)
     own = fold_cycles(hardware, work, per_lane, rows) + Cycles(costs.load)
-    own += costs.addressing(2 * (layout.lanes > 1) + 2 * bool(layout.line))
+    own += costs.addressing(
+        (1 + (finish is Finish.EVERY_SUBGROUP)) * (layout.lanes > 1) + 2 * bool(layout.line)
+    )
     unsure = (
         per_lane if is_counted else min(-partials % (layout.readers * per_lane), layout.per_load)
     )
-    own += costs.addressing(unsure) + costs.alu(unsure * rows * work.words, bool(unsure))
+    own += costs.alu(unsure * (1 + rows * work.words), 2 * bool(unsure))
     words = rows * per_lane * work.words
     own += Cycles(costs.load * max(words / _WORDS_IN_FLIGHT - 1, 0))
     # What every subgroup pays for the address of its store.

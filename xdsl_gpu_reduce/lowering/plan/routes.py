@@ -52,6 +52,8 @@ class Move:
     price: Price
     swaps: ClassVar[bool] = False
     """It trades two registers between a pair of lanes, where other moves read one."""
+    fills: ClassVar[bool] = False
+    """It can give a value of our choice to the lanes that have no source."""
 
 
 @dataclass(frozen=True)

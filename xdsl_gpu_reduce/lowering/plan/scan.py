@@ -12,11 +12,11 @@ Kogge and Stone's scheme, in which each lane reads the one 1, 2, 4, ... below. B
 lanes, so a partial subgroup needs nothing more.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from xdsl_gpu_reduce.bits import bits_of
+from xdsl_gpu_reduce.bits import bits_of, lowest_bit
 from xdsl_gpu_reduce.lowering.plan.costs import Hardware, combine_cycles
 from xdsl_gpu_reduce.lowering.plan.cycles import Cycles, unbeaten
 from xdsl_gpu_reduce.lowering.plan.routes import Move, Route, Shortcut
@@ -44,6 +44,8 @@ class LaneScan:
     shortcut: Shortcut | None = None
     from_last: Move | None = None
     """Brings the total to every lane, if that is wanted."""
+    from_previous: ScanStep | None = None
+    """Makes the exclusive prefixes of the inclusive ones. Without it, the steps keep both."""
 
     @property
     def takes_any_lanes(self) -> bool:
@@ -53,35 +55,46 @@ class LaneScan:
 @cache
 def lane_scans(hardware: Hardware, work: Work, bits: int, lanes: int) -> tuple[LaneScan, ...]:
     """Over the lanes that differ in `bits`. None if the chip cannot move values that far."""
-    costs, last, total = hardware.costs, None, Cycles()
+    costs, words, last, total = hardware.costs, work.count * work.words, None, Cycles()
     if Wants.TOTAL in work.wants and bits:
         if (last := find_move(hardware, bits, Route(lanes, bits, bits))) is None:
             return ()
-        total = costs.move(last.price, work.count * work.words)
-    found = [
-        LaneScan(_price(hardware, work, steps) + total, steps, from_last=last)
-        for steps in _candidates(hardware, bits, lanes)
-    ]
+        total = costs.move(last.price, words)
+    keeps_both = Wants.EXCLUSIVE in work.wants and not work.can_subtract
+    unit = lowest_bit(bits)
+    shift = keeps_both and bits and _shift(hardware, lanes, bits, unit, lambda lane: lane - unit)
+    found: list[LaneScan] = []
+    for steps in _candidates(hardware, bits, lanes):
+        found.append(
+            LaneScan(_price(hardware, work, steps, 1 + keeps_both) + total, steps, None, last)
+        )
+        if shift:
+            cycles = _price(hardware, work, steps, 1) + costs.move(shift.move.price, words) + total
+            found.append(LaneScan(cycles, steps, None, last, shift))
     if bits and (shortcut := hardware.shortcut(work, bits, lanes)):
         found.append(LaneScan(costs.move(shortcut.price, work.count) + total, (), shortcut, last))
     return unbeaten(found, lambda scan: scan.cycles)
 
 
+def _shift(
+    hardware: Hardware, lanes: int, mask: int, least: int, source: Callable[[int], int]
+) -> ScanStep | None:
+    readers = [lane for lane in range(lanes) if lane & mask >= least]
+    for move in hardware.shifts():
+        if all(move.source(lane) == source(lane) for lane in readers):
+            is_exact = sum(move.source(lane) >= 0 for lane in range(lanes)) == len(readers)
+            return ScanStep(mask, least, move, is_exact and move.fills)
+    return None
+
+
 @cache
 def _candidates(hardware: Hardware, bits: int, lanes: int) -> list[tuple[ScanStep, ...]]:
-    def filling(mask: int, least: int, source: Callable[[int], int]) -> Iterator[ScanStep]:
-        readers = [lane for lane in range(lanes) if lane & mask >= least]
-        for move in hardware.filling_moves():
-            if all(move.source(lane) == source(lane) for lane in readers):
-                is_filled = sum(move.source(lane) >= 0 for lane in range(lanes)) == len(readers)
-                yield ScanStep(mask, least, move, is_filled)
-
     def sklansky(mask: int, least: int) -> ScanStep | None:
         """Reads the last lane of the part just before `least`, of those that `mask` numbers."""
         unit = mask & -mask
         below = bits & unit - 1
         route = Route(lanes, least - unit | below, mask | below, readers=(mask, least))
-        if step := next(filling(mask, least, route.source), None):
+        if (step := _shift(hardware, lanes, mask, least, route.source)) and step.move.fills:
             return step
         move = find_move(
             hardware, bits, route if mask == unit else Route(lanes, route.flip, route.fixed)
@@ -89,18 +102,17 @@ def _candidates(hardware: Hardware, bits: int, lanes: int) -> list[tuple[ScanSte
         return move and ScanStep(mask, least, move, is_concurrent=least < mask)
 
     row = bits & 15
-    shifts = [next(filling(row, b, lambda lane, b=b: lane - b), None) for b in bits_of(row)]
+    shifts = [_shift(hardware, lanes, row, b, lambda lane, b=b: lane - b) for b in bits_of(row)]
     pairs = [sklansky(bit, bit) for bit in bits_of(bits)]
     fours: list[ScanStep | None] = []
     for low, *high in (bits_of(bits)[n : n + 2] for n in range(0, bits.bit_count(), 2)):
         fours += [sklansky(3 * low, n * low) for n in (3, 2, 1)] if high else [sklansky(low, low)]
-    options = (shifts + pairs[len(shifts) :], pairs, fours)
+    options = (pairs, shifts + pairs[len(shifts) :], fours)
     return [tuple(filter(None, steps)) for steps in options if all(steps)]
 
 
-def _price(hardware: Hardware, work: Work, steps: tuple[ScanStep, ...]) -> Cycles:
+def _price(hardware: Hardware, work: Work, steps: tuple[ScanStep, ...], prefixes: int) -> Cycles:
     costs, words, cycles = hardware.costs, work.count * work.words, Cycles()
-    prefixes = 1 + (Wants.EXCLUSIVE in work.wants and not work.can_subtract)
     is_predicated = costs.predicates and words == work.count and not work.body
     selects = Cycles() if is_predicated else costs.alu(prefixes * words, 1)
     for step in steps:
@@ -109,6 +121,6 @@ def _price(hardware: Hardware, work: Work, steps: tuple[ScanStep, ...]) -> Cycle
         combining = combine_cycles(hardware, work, prefixes * work.count)
         if not is_filled:
             combining += costs.addressing(1) + selects
-        both = costs.overlapped(costs.move(step.move.price, words, fused), combining)
-        cycles += both.taking(combining.latency) if step.is_concurrent else both
+        both = costs.move(step.move.price, words, fused) + combining
+        cycles += both.taking(costs.dependent * 1.5) if step.is_concurrent else both
     return cycles

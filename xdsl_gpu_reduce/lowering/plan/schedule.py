@@ -283,8 +283,8 @@ def _price(
             cycles += costs.addressing(1) + costs.alu(rows * words, 1)
         moving = costs.move(step.moves[0].price, moves * rows * words, fused)
         combining = combine_cycles(hardware, work, moves * rows, 1 + (moves > 1))
-        cycles += costs.overlapped(moving, combining)
+        cycles += moving + combining
     if gather:
         count = min(work.count, len(held) * len(gather))
-        cycles += costs.overlapped(costs.move(gather[0].price, count * words), Cycles())
+        cycles += costs.move(gather[0].price, count * words)
     return cycles

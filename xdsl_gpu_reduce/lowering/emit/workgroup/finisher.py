@@ -30,6 +30,7 @@ from xdsl_gpu_reduce.lowering.emit.workgroup.partials import (
     fold_partials,
     position,
 )
+from xdsl_gpu_reduce.lowering.plan.cycles import TYPICAL_BLOCK
 from xdsl_gpu_reduce.lowering.plan.exchange import Exchange
 from xdsl_gpu_reduce.lowering.plan.readback import Finish, widest_load
 from xdsl_gpu_reduce.lowering.plan.scan import LaneScan
@@ -123,22 +124,38 @@ def _results(plan: Exchange, partials: Arrays) -> Arrays:
 def _in_a_loop(
     backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays
 ) -> list[Item]:
-    plan, lanes = each.plan, each.plan.readback.layout.lanes
-    totals = fold_in_a_loop(each, arrays, threads.id, lanes, threads.count)
-    shares = {index: [item] for index, item in enumerate(totals)}
+    """For a block of unknown size. The commonest sizes take a path with no tests."""
+    emit, plan, count, lanes = (
+        threads.emit,
+        each.plan,
+        threads.count,
+        each.plan.readback.layout.lanes,
+    )
 
-    def run(active: Threads, schedule: Schedule) -> list[Item]:
+    def run(active: Threads, schedule: Schedule, totals: Sequence[Item]) -> list[Item]:
+        shares = {index: [item] for index, item in enumerate(totals)}
         held = run_schedule(
             backend, active, schedule, each.combine, shares, len(shares),
-            lambda distance: (threads.count - threads.id).compare("sgt", distance),
+            lambda distance: (count - threads.id).compare("sgt", distance),
         )  # fmt: skip
         return list(held.values())
 
     whole = partial(run, threads.with_active(-1), plan.readback.schedule)
-    if plan.fallback is None:
-        return whole()
-    is_whole = threads.count.compare("uge", lanes)
-    return threads.emit.branch_items(is_whole, whole, partial(run, threads, plan.fallback))
+
+    def any_size() -> list[Item]:
+        totals = fold_in_a_loop(each, arrays, threads.id, lanes, count)
+        if plan.fallback is None:
+            return whole(totals)
+        short = partial(run, threads, plan.fallback, totals)
+        return emit.branch_items(count.compare("uge", lanes), partial(whole, totals), short)
+
+    def round_size() -> list[Item]:
+        loads = TYPICAL_BLOCK // (lanes * widest_load(each.work))
+        return whole(fold_in_a_loop(each, arrays, threads.id, lanes, count, loads))
+
+    if TYPICAL_BLOCK // (lanes * widest_load(each.work)) not in (1, 2, 4):
+        return any_size()
+    return emit.branch_items((count & TYPICAL_BLOCK - 1).compare("eq", 0), round_size, any_size)
 
 
 def _scan_in_place(

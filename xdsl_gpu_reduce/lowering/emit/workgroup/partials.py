@@ -137,11 +137,14 @@ def fold_counted(
 
 
 def fold_in_a_loop(
-    each: Bundle[Exchange], arrays: Arrays, lane: Int, lanes: int, count: Int
+    each: Bundle[Exchange], arrays: Arrays, lane: Int, lanes: int, count: Int, loads: int = 0
 ) -> list[Item]:
-    """One of `lanes` lanes folds its share of the first `count` partials, a load at a time."""
+    """One of `lanes` lanes folds its share of the first `count` partials, a load at a time.
+
+    Or so many `loads` at a time, with no tests, if `count` is a multiple of what they take.
+    """
     emit, work, combine, layout = lane.emit, each.work, each.combine, each.plan.readback.layout
-    side_by_side = layout.values_per_load
+    side_by_side, step = layout.values_per_load, lanes * max(loads, 1)
     run = 1 if combine.body else layout.per_load if side_by_side > 1 else widest_load(work)
 
     def load(index: int, at: Int) -> list[Item]:
@@ -151,6 +154,9 @@ def fold_in_a_loop(
         return arrays.load(row, at, run)
 
     def fold(index: int, at: Int, left: Int) -> Item:
+        if loads:
+            items = (item for n in range(loads) for item in load(index, at + n * lanes))
+            return combine.fold(emit, list(items))
         items = enumerate(load(index, at))
         return combine.fold_some(emit, [Maybe(item, left.compare("sgt", n)) for n, item in items])
 
@@ -159,8 +165,8 @@ def fold_in_a_loop(
 
     def advanced(at: Int, left: Int, totals: Iterable[Item]) -> Values:
         # Stopping at zero also hides the iteration count, so LLVM does not unroll the loop.
-        rest = left.apply("maxsi", lanes * run) - lanes * run
-        return [(at + lanes).value, rest.value, *(value for item in totals for value in item)]
+        rest = left.apply("maxsi", step * run) - step * run
+        return [(at + step).value, rest.value, *(value for item in totals for value in item)]
 
     def items_of(values: Values) -> list[Item]:
         width = len(work.types)
@@ -171,6 +177,6 @@ def fold_in_a_loop(
         items = enumerate(items_of(totals))
         return advanced(*place, [combine(emit, total, fold(n, *place)) for n, total in items])
 
-    left = count - lane * run
+    left = count if loads else count - lane * run
     state = advanced(lane, left, [fold(index, lane, left) for index in range(work.count)])
     return items_of(emit.loop(state, any_left, take_next)[2:])
