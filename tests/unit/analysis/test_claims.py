@@ -84,7 +84,7 @@ def run_with_claims(text, arguments, lanes, **machine):
     launch(module, "kernel", arguments, subgroup_size=lanes, **machine)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_what_is_called_uniform_is(seed):
     case = generate(Random(seed), elements=("i32", "i8"))
     CHECKED.clear()

@@ -221,6 +221,16 @@ def test_affine_ops_of_an_inlined_callee_keep_their_meaning(op, chip):
     assert results(module, numbers(32), chip)[:21].tolist() == [right] * 20 + [21]
 
 
+def test_a_function_that_only_dead_code_calls():
+    callee = f"""func.func @f(%x: i32, %t: index) -> i32 {{
+      {under(below(3), all_reduce(result="%inner"))}
+      return %r : i32
+    }}"""
+    dead = "^dead:\n%y = func.call @f(%x, %t) : (i32, index) -> i32\ncf.br ^on\n^on:"
+    text = kernel(RETURN.replace("^on:", dead) + all_reduce(), functions=callee)
+    assert run(text, numbers(72), "sm_80").tolist() == [2485] * 70 + [1] * 2
+
+
 def test_amd_needs_no_structure():
     body = f"""{below(5)}
       cf.cond_br %if, ^a, ^b

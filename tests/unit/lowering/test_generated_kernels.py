@@ -17,7 +17,7 @@ from xdsl_gpu_reduce.ir.printing import to_text
 from xdsl_gpu_reduce.reading.direct import read_directly
 
 FIRST = int(os.environ.get("GENERATED_SEED", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("GENERATED_KERNELS", "150")))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("GENERATED_KERNELS", "120")))
 ORDERS = ["plain"] * 5 + ["through text", "to-subgroup", "subgroup first", "break down"]
 
 

@@ -23,7 +23,7 @@ from xdsl_gpu_reduce.lowering.grouping import grouped
 from xdsl_gpu_reduce.lowering.prepare import structuring
 from xdsl_gpu_reduce.lowering.prepare.affine import expand_affine
 from xdsl_gpu_reduce.lowering.prepare.guards import splice
-from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls
+from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls, remove_uncalled
 from xdsl_gpu_reduce.lowering.prepare.predication import Predicator
 from xdsl_gpu_reduce.lowering.program import Program
 
@@ -84,6 +84,7 @@ def _structured(
                 functions[function] = tolerated, causes | barriers
         proven = [op for op in ops if functions and program.reach(op).converges]
         analyses = {function: program.convergence.uniformity(function) for function in functions}
+        callees = [c for f in functions for c in map(program.graph.callee, f.walk()) if c]
         changes = [
             _structure(_emitter(program, function), analyses[function], *own, moves_code)
             for function, own in functions.items()
@@ -92,6 +93,7 @@ def _structured(
             return functions
         for op in proven:
             op.uniform = UnitAttr()
+        remove_uncalled(program, callees)  # Structuring drops the blocks that cannot run.
         program.analyse()
 
 

@@ -1,7 +1,7 @@
 """Inlines the calls that only some threads make, where a reduction has to see who they are."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from xdsl.ir import Operation
 
@@ -56,14 +56,29 @@ def inline_divergent_calls(program: Program, ops: list[gpu.ReduceOp]) -> bool:
                 if (callee := graph.callee(op)) in stuck:
                     assert callee is not None
                     remaining[callee].discard(op)
-            for block in tuple(function.regions[0].blocks):  # A walker in there would go on.
-                for op in reversed(tuple(block.ops)):
-                    program.rewriter.erase(op, safe_erase=False)
-            program.rewriter.erase(function)
+            _remove(program, function)
     if stuck and budget == MAX_INLINED_OPS:
         function, (reduction, _) = stuck.popitem()
         raise _needs_promise(reduction, function, "is recursive")
     return bool(stuck)
+
+
+def remove_uncalled(program: Program, callees: Iterable[Operation]) -> None:
+    """Removes those of `callees` that have lost their last call, and what only they called."""
+    pending = list(callees)
+    for function in pending:
+        if function.parent and not any(
+            map(program.root.is_ancestor, program.graph.users[function])
+        ):
+            pending += filter(None, map(program.graph.callee, function.walk()))
+            _remove(program, function)
+
+
+def _remove(program: Program, function: Operation) -> None:
+    for block in tuple(function.regions[0].blocks):  # A walker in there would go on.
+        for op in reversed(tuple(block.ops)):
+            program.rewriter.erase(op, safe_erase=False)
+    program.rewriter.erase(function)
 
 
 _Stuck = dict[Operation, tuple[Operation, Uniformity]]
