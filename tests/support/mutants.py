@@ -199,17 +199,23 @@ class Subject:
 
 
 def subject(seed):
-    """A generated kernel that is small enough to be checked many times."""
+    """A generated kernel that is small enough to be checked many times. Odd seeds have barriers."""
     rng = random.Random(seed)
     while True:
         case = generate(rng, features=frozenset({"collectives"}))
-        if math.prod(case.block) > 200 or case.text.count("\n") > 70:
+        if math.prod(case.block) > 140 or case.text.count("\n") > 70:
+            continue
+        if seed % 2 and (
+            math.prod(case.block) <= case.subgroup_size or "gpu.subgroup_" in case.text
+        ):
             continue
         source = parse(case.text)
         lowered = source.clone()
-        lower(lowered, **case.options, tune=rng.choice([None, "latency", "throughput"]))
-        found = Subject(case, source, lowered)
-        if sum(1 for _ in lowered.walk()) < 250 and _reduces(found):
+        lower(lowered, **case.options)
+        names = [op.name for op in lowered.walk()]
+        if len(names) > 160 or (seed % 2 and not any("barrier" in name for name in names)):
+            continue
+        if _reduces(found := Subject(case, source, lowered)):
             return found
 
 

@@ -102,11 +102,11 @@ class Comparison:
             notes += (f"{named(left.op)} is not lowered" for left in lowered.tracker.reductions[:1])
         return replace(found, lines=(*found.lines, *notes))
 
-    def _try_source(self, arguments: Arguments, table: Table | None) -> Outcome | None:
+    def _try_source(self, arguments: Arguments) -> Outcome | None:
         """None if the inputs do not suit it."""
         try:
             run = self._harness.run(
-                self._harness.source, arguments, table, limits=self._trial_limits
+                self._harness.source, arguments, None, limits=self._trial_limits
             )
         except Refusal:
             return None
@@ -117,8 +117,7 @@ class Comparison:
         bodies = [body for body in self._bodies if not body.is_proved]
         for extreme in (False, True) if bodies else ():
             for arguments in trials.extreme() if extreme else trials.ordinary():
-                self._harness.forget_terms(Table.TRIAL)
-                run = self._try_source(arguments, Table.TRIAL)
+                run = self._try_source(arguments)
                 for body in (each for each in bodies if not (extreme and each.rounds_in)):
                     if run and (broken := body.counterexample(run.tracker)):
                         if not (extreme and body.has_floats):
@@ -216,7 +215,7 @@ class Comparison:
                 f"results differ, and {reason}, which in so few bits may hide a mistake"
             )
         for arguments in (each for _ in range(4) for each in trials.ordinary()[tried > 0 :]):
-            if (source := self._try_source(arguments, None)) is None:
+            if (source := self._try_source(arguments)) is None:
                 continue
             lowered = self._harness.run(self._harness.lowered, arguments, None)
             for i, memory in arguments.memories.items():
@@ -260,7 +259,7 @@ class Comparison:
 
     def _try(self, arguments: Arguments) -> Finding | None:
         harness = self._harness
-        if (source := self._try_source(arguments, None)) is None:
+        if (source := self._try_source(arguments)) is None:
             return None
         self._runs += 1
         lowered = harness.run(harness.lowered, arguments, None)

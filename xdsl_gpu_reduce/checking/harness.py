@@ -195,6 +195,7 @@ class Harness:
             return stores_exchanged_load(load, store) and bool(tolerated.setdefault(load, store))
 
         session = Session(limits or self.limits, tracker if table else None, trace)
+        session.reductions = tracker.reductions
         session.finds_global_races, session.tolerates_race = True, tolerates
         bound, fault, count = arguments.bind(launcher, session), None, len(launcher.parameters)
         for (name, (_, layout)), memref in zip(

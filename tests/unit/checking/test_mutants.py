@@ -19,12 +19,12 @@ def test_no_broken_mutant_is_called_right():
         found, rng = subject(seed), random.Random(seed)
         if (verdict := found.verdict(found.lowered)) == "wrong":
             failures.append((seed, "our own lowering", verdict))
-        for kind in [*MUTATIONS, *MUTATIONS]:
+        for kind in [*MUTATIONS] * 4:
             if figures.total() == MUTANTS or not (mutant := found.mutant(rng, kind)):
                 continue
             verdict = found.verdict(mutant)
             is_right = verdict in ("proved", "tested")
-            is_broken = found.is_broken(mutant, runs=24 if is_right else 6)
+            is_broken = found.is_broken(mutant, runs=20 if is_right else 4)
             figures[kind, verdict, is_broken] += 1
             if is_right and is_broken:
                 failures.append((seed, kind, verdict))

@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from xdsl_gpu_reduce.simulator.machine.faults import Fault, Limits, Problem, Shape, over_limit
 from xdsl_gpu_reduce.simulator.machine.trace import Trace
 from xdsl_gpu_reduce.simulator.values.elements import I64, Array, Element
-from xdsl_gpu_reduce.simulator.values.tracking import Tracker
+from xdsl_gpu_reduce.simulator.values.tracking import Reduction, Tracker
 from xdsl_gpu_reduce.simulator.values.value import POISON, Causes, Value
 
 Datum = Any
@@ -32,6 +32,8 @@ class Session:
     progress: Progress | None = None
     write: Callable[[str], object] = len
     """Gets what the program prints. The default drops it."""
+    reductions: list[Reduction] | None = None
+    """Gets each execution of an unlowered reduction."""
     finds_global_races: bool = False
     """This takes up to 100 bytes for each byte of a buffer, and at most 1,024 blocks."""
     tolerates_race: Callable[[Operation, Operation], bool] | None = None

@@ -36,6 +36,7 @@ _SEARCHED = 256
 _PRIME = 2**128 - 159
 _COUNTING = ("addi", "muli", "addf", "mulf")
 """The folds in which it matters how often a member occurs."""
+_MOVING = frozenset(("bitcast", "trunci", "extui", "select", "shli", "shrui", "andi", "ori"))
 _AS_LOGIC = {"addi": "xori", "subi": "xori", "maxui": "ori", "minsi": "ori"} | dict.fromkeys(
     ("muli", "minui", "maxsi"), "andi"
 )
@@ -202,7 +203,7 @@ class Terms:
         if max(operands) < 0 and not rounds(function):
             return ZERO
         name, a = function.name, operands[0]
-        if (pieces := self._as_pieces(function, operands)) is not None:
+        if name in _MOVING and (pieces := self._as_pieces(function, operands)) is not None:
             return self.join(pieces)
         if name == "select":
             if a < 0 or (operands[1] == operands[2] and a not in self._may_be_poison):
@@ -290,7 +291,7 @@ class Terms:
     def _join_parts(self, function: Function, parts: Sequence[Term]) -> Term:
         if len(parts) == 1 and not function.flags:
             return parts[0]
-        digests, lowest, highest = zip(*(self._summary(function, p) for p in parts), strict=True)
+        digests, lowest, highest = zip(*[self._summary(function, p) for p in parts], strict=True)
         fold = Fold(function, tuple(parts), sum(digests) % _PRIME, min(lowest), max(highest))
         return self.intern(fold, function.result.width)
 

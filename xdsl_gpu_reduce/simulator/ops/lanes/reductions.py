@@ -105,15 +105,15 @@ def _over_groups(op: Operation, decoder: Decoder, meaning: _Meaning) -> Call:
             require_all(m, op, scope, "says `uniform`, but is not reached by")
         groups = Groups(m, m.thread & (0 if whole_block else ~((size - 1) * stride)))
         groups.record(op, op.name, operands[0])
-        if not m.tracker:
-            return meaning(m, groups, operands)
-        dependences = m.tracker.dependences
+        dependences = m.tracker.dependences if m.tracker else 0
         results = meaning(m, groups, operands)
-        m.tracker.dependences = dependences
-        m.tracker.reductions += (
-            Reduction(op, value, result, groups.number, element_of(declared.type))
-            for value, result, declared in zip(operands, results, op.results, strict=False)
-        )
+        if m.tracker:
+            m.tracker.dependences = dependences
+        if m.session.reductions is not None:
+            m.session.reductions += (
+                Reduction(op, value, result, groups.number, element_of(declared.type))
+                for value, result, declared in zip(operands, results, op.results, strict=False)
+            )
         return results
 
     return run
