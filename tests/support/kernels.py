@@ -9,6 +9,8 @@ from xdsl_gpu_reduce.targets.chips import ROWS
 
 MACHINES = [(chip.name, lanes) for chip in ROWS for lanes in chip.subgroup_sizes]
 on_every_row = pytest.mark.parametrize(("chip", "lanes"), MACHINES)
+TUNES = [None, "latency", "throughput"]
+under_each_tune = pytest.mark.parametrize("tune", TUNES)
 on_each_vendor = pytest.mark.parametrize("chip", ["sm_70", "sm_90", "gfx942", "gfx1100"])
 
 BODIES = {

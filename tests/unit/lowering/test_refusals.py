@@ -75,7 +75,7 @@ REFUSALS = {
         "past the limit of 65536 bits",
     ),
     "memory": (
-        ALL("sm_90"), kernel(all_reduce(type="i32768"), "i32768"), "KiB of workgroup memory",
+        ALL("sm_90"), kernel(all_reduce(type="i32768"), "i32768"), "bytes of workgroup memory",
     ),
     "block": (ALL(), kernel(all_reduce(), block=(64, 32)), "block of 64 x 32 x 1 threads"),
     "false promise": (

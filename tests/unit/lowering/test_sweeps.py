@@ -1,5 +1,7 @@
 """Every block size, cluster, kind and type, against results computed without the simulator."""
 
+import os
+
 import numpy as np
 import pytest
 from xdsl.dialects.builtin import DenseArrayBase, i32
@@ -7,6 +9,7 @@ from xdsl.dialects.builtin import DenseArrayBase, i32
 from support.generator import ELEMENTS
 from support.kernels import (
     MACHINES,
+    TUNES,
     all_reduce,
     below,
     kernel,
@@ -16,6 +19,7 @@ from support.kernels import (
     run,
     subgroup_reduce,
     under,
+    under_each_tune,
 )
 from support.values import Type, assert_same_bits, inputs, reduced
 from xdsl_gpu_reduce import lower
@@ -27,12 +31,15 @@ FAMILIES = [
     ("gfx900", 64), ("gfx942", 64), ("gfx1030", 64), ("gfx1100", 32), ("gfx1201", 32),
 ]  # fmt: skip
 on_each_family = pytest.mark.parametrize(("chip", "lanes"), FAMILIES)
+SWEEP_SHIFT = int(os.environ.get("SWEEP_SHIFT", 0))
+"""Each known size takes one `tune`. Shifts of 0, 1 and 2 together give each size all three."""
 NOISE = np.random.default_rng(0).integers(1 << 32, size=1024, dtype=np.uint32)
 
 
 @on_each_family
-def test_every_block_size_unknown_to_the_compiler(chip, lanes):
-    module = lowered(kernel(all_reduce()), chip, lanes)
+@pytest.mark.parametrize("tune", ["latency", "throughput"])
+def test_every_block_size_unknown_to_the_compiler(chip, lanes, tune):
+    module = lowered(kernel(all_reduce()), chip, lanes, tune=tune)
     launcher = Launcher(module, chip=chip, subgroup_size=lanes)
     for size in range(1, 1025):
         values, out = NOISE[:size], np.zeros(size, np.uint32)
@@ -48,7 +55,7 @@ def test_every_known_block_size(chip, lanes):
         module = source.clone()
         function = next(op for op in module.walk() if op.name == "gpu.func")
         function.properties["known_block_size"] = DenseArrayBase.from_list(i32, [size, 1, 1])
-        lower(module, chip, lanes)
+        lower(module, chip, lanes, tune=TUNES[(size + SWEEP_SHIFT) % 3])
         values = NOISE[:size]
         assert set(results(module, values, chip, lanes)) == {values.sum(dtype=np.uint32)}, size
 
@@ -63,11 +70,14 @@ def composed(values):
 
 @on_every_row
 @pytest.mark.parametrize("known", [True, False], ids=["known", "unknown"])
-def test_a_body_folds_in_linear_thread_order(chip, lanes, known):
+@under_each_tune
+def test_a_body_folds_in_linear_thread_order(chip, lanes, known, tune):
     for block in (1, 1, 1), (5, 3, 2), (33, 2, 1), (64, 3, 1), (7, 11, 13), (16, 8, 8):
         text = kernel(all_reduce("compose", Type("i32")), block=block if known else None)
         values = NOISE[: np.prod(block)] | 1 << 16
-        assert set(run(text, values, chip, lanes, block)) == {composed(values)}, block
+        assert set(results(lowered(text, chip, lanes, tune=tune), values, chip, lanes, block)) == {
+            composed(values)
+        }, block
 
 
 def cluster_sums(values, size, stride, here):
@@ -105,9 +115,11 @@ def test_every_cluster_among_the_lanes_that_arrive(chip, lanes):
 @pytest.mark.parametrize("element", sorted(set(ELEMENTS)))
 def test_every_kind_and_type_with_threads_left_out(chip, element):
     type, rng = Type(element), np.random.default_rng(1)
-    for kind in type.kinds:
+    for number, kind in enumerate(type.kinds, SWEEP_SHIFT):
         body = under(below(70), all_reduce(kind, type, result="%inner"), type)
-        launcher = Launcher(lowered(kernel(body, type, 96), chip), chip=chip)
+        launcher = Launcher(
+            lowered(kernel(body, type, 96), chip, tune=TUNES[number % 3]), chip=chip
+        )
         for _ in range(12 if type.is_float else 4):
             values = np.concatenate([inputs(rng, type, kind, count) for count in (70, 26)])
             got, right = np.ones_like(values), values.copy()

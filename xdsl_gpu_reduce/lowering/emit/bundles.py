@@ -46,7 +46,7 @@ PlanT = TypeVar("PlanT", bound=Priced, covariant=True)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Combined:
     """For each item, what is wanted of it."""
 
     total: Sequence[Item] = ()
@@ -78,7 +78,7 @@ class Bundle(Generic[PlanT]):
         scalar = self.sharers[0][0].inputs[0].type
         return bool(self.encoding and is_vector(self.encoding.source) and not is_vector(scalar))
 
-    def chosen(self, emit: Emitter, outcome: Outcome) -> list[Item]:
+    def chosen(self, emit: Emitter, outcome: Combined) -> list[Item]:
         """The items of each op's result, op after op."""
         if self._is_packed:
             return list(outcome.total)

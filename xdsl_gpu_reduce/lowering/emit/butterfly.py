@@ -18,7 +18,7 @@ from xdsl.ir import SSAValue
 from xdsl_gpu_reduce.bits import lowest_bit
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend, Fill, Read, Reduce, Swap
-from xdsl_gpu_reduce.lowering.emit.bundles import Outcome
+from xdsl_gpu_reduce.lowering.emit.bundles import Combined
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item, Values
 from xdsl_gpu_reduce.lowering.emit.encoding import decode, encode
@@ -155,7 +155,7 @@ def _in_parts(
 
 def scan_lanes(
     threads: Threads, scan: LaneScan, combine: Combiner, work: Work, items: Sequence[Item]
-) -> Outcome:
+) -> Combined:
     """The inclusive prefixes, and whatever else `work` wants."""
     emit, inclusive = threads.emit, list(items)
     exclusive: list[Maybe] = []
@@ -182,7 +182,7 @@ def scan_lanes(
         exclusive = [_less_own(emit, combine, *pair) for pair in zip(inclusive, items, strict=True)]
     last = scan.from_last
     total = [moved(threads, last, item) for item in inclusive] if last else inclusive
-    return Outcome(total, inclusive, exclusive)
+    return Combined(total, inclusive, exclusive)
 
 
 def _from_below(threads: Threads, combine: Combiner, step: ScanStep, item: Item) -> Maybe:

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl_gpu_reduce.bits import bits_of
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
-from xdsl_gpu_reduce.lowering.emit.bundles import Outcome
+from xdsl_gpu_reduce.lowering.emit.bundles import Combined
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
 from xdsl_gpu_reduce.lowering.emit.emitter import Item, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
@@ -30,7 +30,7 @@ def run_masked(
     combine: Combiner,
     wants: Wants,
     items: Sequence[Item],
-) -> Outcome:
+) -> Combined:
     """Every active lane gets its results over the active lanes of its cluster."""
     emit = threads.emit
 
@@ -44,7 +44,7 @@ def run_masked(
         threads, read, backend.active_mask(threads), bits, combine, is_scan, items
     )
     pairs = zip(exclusive, items, strict=True) if Wants.INCLUSIVE in wants else ()
-    return Outcome(total, [combine.join(emit, a, Maybe(b)).item for a, b in pairs], exclusive)
+    return Combined(total, [combine.join(emit, a, Maybe(b)).item for a, b in pairs], exclusive)
 
 
 def _butterfly(

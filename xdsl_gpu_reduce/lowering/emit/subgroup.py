@@ -3,7 +3,7 @@
 from functools import cache
 
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
-from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Outcome, Results
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Combined, Results
 from xdsl_gpu_reduce.lowering.emit.butterfly import run_schedule, scan_lanes
 from xdsl_gpu_reduce.lowering.emit.emitter import Item
 from xdsl_gpu_reduce.lowering.emit.masked import run_masked
@@ -29,7 +29,7 @@ def lower_in_subgroup(backend: Backend, threads: Threads, each: Bundle[SubgroupP
                 backend, lanes, schedule, each.combine, shares, work.count,
                 lambda distance: remaining().compare("sgt", distance),
             )  # fmt: skip
-            outcome = Outcome(list(held.values()))
+            outcome = Combined(list(held.values()))
         return each.chosen(emit, outcome)
 
     if not plan.tests_lanes:

@@ -7,8 +7,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 TUNES = ("latency", "throughput")
-TYPICAL_BLOCK = 256
+TYPICAL_BLOCK = 512
 """What a block of unknown size is priced as."""
+ROUND_BLOCK = 256
+"""Such a block takes a short path if its size is a multiple of this."""
 _SCHEDULERS = 4
 """In a multiprocessor. Each has ALUs of its own, and all share the port."""
 _EXPOSED = 0.55

@@ -19,10 +19,11 @@ from functools import cache
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.bits import bits_of, log2, lowest_bit
 from xdsl_gpu_reduce.lowering.plan.costs import WIDEST_LOAD, Hardware, combine_cycles, fold_cycles
-from xdsl_gpu_reduce.lowering.plan.cycles import TYPICAL_BLOCK, Cycles
+from xdsl_gpu_reduce.lowering.plan.cycles import ROUND_BLOCK, TYPICAL_BLOCK, Cycles
 from xdsl_gpu_reduce.lowering.plan.readback import (
+    MAX_WORDS_HELD,
     Finish,
-    Layout,
+    PartialLayout,
     Readback,
     layout_in_runs,
     load_cycles,
@@ -145,7 +146,9 @@ def _reductions(
             if publish.holders[0]:
                 before += costs.branch().taking(costs.branch_latency / 2)
             if has_tail:
-                before += costs.branch() + costs.branch() + costs.addressing(size / 8)
+                before += (
+                    costs.branch() + costs.branch() + costs.alu(size / 4)
+                )  # Folded one by one.
             side_by_side = 1 << publish.scattered.bit_count()
             shifts = (size > side_by_side) + 2 * (publish.scattered > side_by_side)
             before = (before + costs.addressing(shifts)).run_by(subgroups)
@@ -174,15 +177,15 @@ def _in_a_loop(
     )
     if work.body or work.count * work.words > 4:
         return
-    layout = Layout(lanes, MAX_BLOCK_SIZE // lanes, widest_load(work))
-    partial_work, one_load = work.of_partials, replace(layout, per_lane=layout.per_load)
-    iteration = load_cycles(hardware, work, one_load, work.count, lanes) + Cycles(costs.load)
-    iteration += costs.alu(layout.per_load * (1 + work.count * work.words)) + costs.branch()
-    iteration += fold_cycles(hardware, partial_work, layout.per_load + 1, work.count)
+    layout = PartialLayout(lanes, MAX_BLOCK_SIZE // lanes, widest_load(work))
+    partial_work, per_lane = work.of_partials, max(ROUND_BLOCK // lanes, layout.per_load)
+    iteration = load_cycles(hardware, work, replace(layout, per_lane=per_lane), work.count, lanes)
+    iteration += Cycles(costs.load) + fold_cycles(hardware, partial_work, per_lane + 1, work.count)
+    iteration += costs.branch()
     everyone = _store_cycles(hardware, work, work.count) + costs.branch()
     if finish is Finish.BROADCAST:
         everyone += _store_cycles(hardware, work, work.count) + Cycles(costs.load)
-    iterations = -(-TYPICAL_BLOCK // (lanes * layout.per_load))
+    iterations = TYPICAL_BLOCK // (lanes * per_lane)
     base = sum([iteration] * iterations, everyone.run_by(subgroups) + costs.branch())
     short = Group(lanes - 1, shape.whole_lanes(lanes), lanes)
     fallbacks = schedules(hardware, partial_work, short, Goal.FIRST_LANE)
@@ -231,8 +234,13 @@ def _scans_in_place(
         return
     costs, subgroups = hardware.costs, subgroup_count(hardware, shape)
     readers = min(lowest_bit(shape.size), hardware.largest_group)
-    layout = layout_in_runs(work, readers, shape.size // readers)
-    if layout.per_lane * work.count * work.words > 64 or shape.size % layout.per_load:
+    per_lane = shape.size // readers
+    # What lies past the last thread reaches no prefix that is used, so it may be garbage.
+    if Wants.TOTAL not in work.wants and not (work.body and work.body.is_serial):
+        readers = hardware.largest_group
+        per_lane = -(-shape.size // readers)
+    layout = layout_in_runs(work, readers, per_lane)
+    if layout.per_lane * work.count * work.words > MAX_WORDS_HELD:
         return
     everyone = _store_cycles(hardware, work, 2 * work.count) + Cycles(costs.load) + costs.branch()
     everyone += costs.addressing(2 * bool(layout.line))

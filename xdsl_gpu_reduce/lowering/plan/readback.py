@@ -20,15 +20,18 @@ from xdsl_gpu_reduce.lowering.plan.costs import BYTES_PER_PASS, WIDEST_LOAD, Har
 from xdsl_gpu_reduce.lowering.plan.cycles import Cycles, unbeaten
 from xdsl_gpu_reduce.lowering.plan.schedule import Goal, Group, Schedule, schedules
 from xdsl_gpu_reduce.lowering.plan.work import Work
+from xdsl_gpu_reduce.targets.chips import MAX_BLOCK_SIZE
 
 _MAX_WORDS_PER_LANE = 64
 """Bounds the registers and the code of a share, where there is a choice."""
+MAX_WORDS_HELD = 32
+"""The same for a share that is needed twice. A block of 1,024 threads has 64 registers each."""
 _WORDS_IN_FLIGHT = 20
 """To save registers, compilers wait for some loads before they start more."""
 
 
 @dataclass(frozen=True)
-class Layout:
+class PartialLayout:
     readers: int
     per_lane: int
     per_load: int
@@ -61,7 +64,7 @@ class Finish(Enum):
 
 @dataclass(frozen=True)
 class Readback:
-    layout: Layout
+    layout: PartialLayout
     schedule: Schedule
     cycles: Cycles
     """For the whole block."""
@@ -77,16 +80,21 @@ def widest_load(work: Work) -> int:
     return max(WIDEST_LOAD // max(work.sizes), 1) if is_regular else 1
 
 
-def layout_in_runs(work: Work, readers: int, per_lane: int, pads: bool = True) -> Layout:
+def layout_in_runs(work: Work, readers: int, per_lane: int, pads: bool = True) -> PartialLayout:
     widest = widest_load(work)
     per_load = min(lowest_bit(per_lane) if readers > 1 else next_power_of_two(per_lane), widest)
     line = math.lcm(per_lane, max(BYTES_PER_PASS // max(work.sizes), 1))
     conflicts = pads and per_lane // per_load % 2 == 0 and line < readers * per_lane
-    return Layout(readers, per_lane, per_load, in_runs=True, line=line if conflicts else 0)
+    return PartialLayout(readers, per_lane, per_load, in_runs=True, line=line if conflicts else 0)
 
 
 def load_cycles(
-    hardware: Hardware, work: Work, layout: Layout, rows: int, lanes: int, in_pairs: bool = False
+    hardware: Hardware,
+    work: Work,
+    layout: PartialLayout,
+    rows: int,
+    lanes: int,
+    in_pairs: bool = False,
 ) -> Cycles:
     """For `lanes` lanes to load their shares, less the wait."""
     loads, cycles = rows * -(-layout.per_lane // layout.per_load), Cycles()
@@ -112,8 +120,11 @@ def readbacks(
     """
     layouts = list(_layouts(work, partials, is_counted, side_by_side, whole))
     rows = -(-work.count // side_by_side)
-    most = max(_MAX_WORDS_PER_LANE // (rows * work.words), 1)
-    most = max(most, min((layout.per_lane for layout in layouts), default=0))
+    most = max(
+        (MAX_WORDS_HELD if work.tie_break else _MAX_WORDS_PER_LANE) // (rows * work.words), 1
+    )
+    if partials <= MAX_BLOCK_SIZE // hardware.largest_group:  # There may be no other plan.
+        most = max(most, min((layout.per_lane for layout in layouts), default=0))
     options = (
         option
         for layout in layouts
@@ -127,19 +138,18 @@ def readbacks(
 
 def _layouts(
     work: Work, partials: int, is_counted: bool, side_by_side: int, whole: int
-) -> Iterator[Layout]:
+) -> Iterator[PartialLayout]:
     for readers in bits_of(2 * (whole // side_by_side) - 1) if whole >= side_by_side else ():
         per_lane = -(-partials // readers)
         if work.is_ordered or (is_counted and work.body):
             if (readers - 1) * per_lane < partials:
                 yield layout_in_runs(work, readers, per_lane, pads=not is_counted)
-        elif readers <= partials or is_counted:
-            # Each reader's first load must have something for it, or else the identity.
+        elif readers <= partials or work.kind:  # With the identity, a shortcut may yet pay.
             fitting = next_power_of_two(per_lane) if readers == 1 else lowest_bit(per_lane)
             widest = min(widest_load(work), fitting)
             for per_load in {widest, 1 if side_by_side > 1 else widest}:
-                if (readers - 1) * per_load < partials or is_counted:
-                    yield Layout(
+                if (readers - 1) * per_load < partials or work.kind:
+                    yield PartialLayout(
                         readers, -(-per_lane // per_load) * per_load, per_load, side_by_side
                     )
 
@@ -147,7 +157,7 @@ def _layouts(
 def _priced(
     hardware: Hardware,
     work: Work,
-    layout: Layout,
+    layout: PartialLayout,
     partials: int,
     is_counted: bool,
     whole: int,
@@ -204,7 +214,7 @@ def _priced(
 
 
 def _hand_overs(
-    hardware: Hardware, work: Work, layout: Layout, subgroups: int, finish: Finish
+    hardware: Hardware, work: Work, layout: PartialLayout, subgroups: int, finish: Finish
 ) -> Iterator[tuple[int, Cycles]]:
     """How many partial results are left to all threads, and what it costs to hand those on."""
     if finish is Finish.FIRST_THREAD:
@@ -215,7 +225,7 @@ def _hand_overs(
     stores = sum((costs.access(rows, size, layout.lanes) for size in work.sizes), Cycles())
     for leftover in (1,) if work.is_ordered else bits_of(2 * min(layout.readers, 8) - 1):
         wanted = side_by_side * leftover
-        handed = Layout(1, wanted, min(wanted, widest_load(work)))
+        handed = PartialLayout(1, wanted, min(wanted, widest_load(work)))
         everyone = load_cycles(hardware, work, handed, rows, hardware.target.lanes, in_pairs=True)
         everyone += Cycles(costs.load) + fold_cycles(hardware, work, leftover, work.count)
         yield leftover, stores + everyone.run_by(subgroups)

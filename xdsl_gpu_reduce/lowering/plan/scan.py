@@ -122,5 +122,5 @@ def _price(hardware: Hardware, work: Work, steps: tuple[ScanStep, ...], prefixes
         if not is_filled:
             combining += costs.addressing(1) + selects
         both = costs.move(step.move.price, words, fused) + combining
-        cycles += both.taking(costs.dependent * 1.5) if step.is_concurrent else both
+        cycles += both.taking(2 * costs.interval) if step.is_concurrent else both
     return cycles

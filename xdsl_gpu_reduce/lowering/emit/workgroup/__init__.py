@@ -17,7 +17,7 @@ from functools import partial
 from xdsl_gpu_reduce.bits import log2, lowest_bit
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.buffers import Slot
-from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Outcome, Results
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Combined, Results
 from xdsl_gpu_reduce.lowering.emit.butterfly import run_schedule, scan_lanes
 from xdsl_gpu_reduce.lowering.emit.combiner import Maybe
 from xdsl_gpu_reduce.lowering.emit.emitter import Item, Values
@@ -36,7 +36,7 @@ def lower_by_exchange(
 ) -> Results:
     """Independent bundles lie side by side from `at` on, and share their barriers."""
     emit, how = threads.emit, bundles[0].plan.finish
-    published: list[tuple[Bundle[Exchange], Arrays, Outcome]] = []
+    published: list[tuple[Bundle[Exchange], Arrays, Combined]] = []
     for each in bundles:
         arrays = Arrays(at, each.plan, each.plan.partial_slots)
         published.append((each, arrays, _publish(backend, threads, each, arrays)))
@@ -49,7 +49,7 @@ def lower_by_exchange(
         spreads, lanes = how is Finish.BROADCAST and not backend.is_portable, backend.target.lanes
         subgroups = (threads.shape.size or lanes) // lanes if spreads else 1
         outcomes = [
-            Outcome(finish(backend, threads, each, arrays, number % subgroups * lanes))
+            Combined(finish(backend, threads, each, arrays, number % subgroups * lanes))
             for number, (each, arrays, _) in enumerate(published)
         ]
     if how is Finish.BROADCAST:
@@ -61,7 +61,9 @@ def lower_by_exchange(
     return results
 
 
-def _publish(backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Outcome:
+def _publish(
+    backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays
+) -> Combined:
     """Gives the prefixes within a group, which for a group of one are the items themselves."""
     emit, plan, items = threads.emit, each.plan, each.inputs(threads.emit)
     size, layout, schedule = plan.group_size, plan.readback.layout, plan.publish
@@ -100,7 +102,7 @@ def _publish(backend: Backend, threads: Threads, each: Bundle[Exchange], arrays:
     elif schedule:
         reduce_and_store(threads, schedule)
     if not plan.scan or plan.finish is not Finish.EVERY_SUBGROUP:
-        return Outcome(inclusive=items)
+        return Combined(inclusive=items)
     prefixes = scan_lanes(threads, plan.scan, each.combine, each.work, items)
     if not schedule:
         last = threads.id | size - 1
@@ -111,8 +113,8 @@ def _publish(backend: Backend, threads: Threads, each: Bundle[Exchange], arrays:
 
 
 def _read_back(
-    backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays, own: Outcome
-) -> Outcome:
+    backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays, own: Combined
+) -> Combined:
     emit, plan, wants, size = threads.emit, each.plan, each.work.wants, each.plan.group_size
     fold, total = partial(fold_counted, backend, threads, each, arrays), []
     if Wants.TOTAL in wants:
@@ -122,19 +124,19 @@ def _read_back(
             groups = Int.of(emit, groups)  # Its readback is planned for a count in a register.
         total = fold(groups, lambda: whole + (threads.count & size - 1 if plan.has_tail else 1))
     if not plan.scan:
-        return Outcome(total)
+        return Combined(total)
     group, join = threads.group_id(size), partial(each.combine.join, emit)
     present = group.compare("ne", 0) if each.combine.body else None
     below = [Maybe(item, present) for item in fold(group, lambda: group)]
     inclusive = map(Maybe, own.inclusive if Wants.INCLUSIVE in wants else ())
-    return Outcome(
+    return Combined(
         total,
         [some.item for some in map(join, below, inclusive)],
         [*map(join, below, own.exclusive)],
     )
 
 
-def _with_own(threads: Threads, each: Bundle[Exchange], arrays: Arrays, own: Outcome) -> Outcome:
+def _with_own(threads: Threads, each: Bundle[Exchange], arrays: Arrays, own: Combined) -> Combined:
     """Adds the inclusive prefixes, where a scan in place has left the exclusive ones."""
     outcome = receive(threads, each, arrays)
     if Wants.INCLUSIVE not in each.work.wants or not outcome.exclusive:

@@ -17,7 +17,7 @@ from xdsl_gpu_reduce.bits import log2
 from xdsl_gpu_reduce.ir.ops import is_speculatable
 from xdsl_gpu_reduce.ir.structure import block_of, terminator_of
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
-from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Outcome
+from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Combined
 from xdsl_gpu_reduce.lowering.emit.butterfly import run_schedule, scan_lanes
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item
@@ -30,7 +30,7 @@ from xdsl_gpu_reduce.lowering.emit.workgroup.partials import (
     fold_partials,
     position,
 )
-from xdsl_gpu_reduce.lowering.plan.cycles import TYPICAL_BLOCK
+from xdsl_gpu_reduce.lowering.plan.cycles import ROUND_BLOCK
 from xdsl_gpu_reduce.lowering.plan.exchange import Exchange
 from xdsl_gpu_reduce.lowering.plan.readback import Finish, widest_load
 from xdsl_gpu_reduce.lowering.plan.scan import LaneScan
@@ -94,7 +94,7 @@ def sink_users(threads: Threads, branch: scf.IfOp) -> None:
         result.replace_all_uses_with(value)
 
 
-def receive(threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Outcome:
+def receive(threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Combined:
     """In every thread, behind the second barrier."""
     emit, plan, work, combine = threads.emit, each.plan, each.work, each.combine
     back, zero = plan.readback, Int.of(emit, 0)
@@ -109,12 +109,12 @@ def receive(threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Outcome
         values = range(min(side_by_side, work.count - len(total)))
         total += (combine.fold(emit, items[value::side_by_side]) for value in values)
     if not plan.scan:
-        return Outcome(total)
+        return Combined(total)
     own = [arrays.load(row, position(back.layout, threads.id))[0] for row in range(work.count)]
     if Wants.EXCLUSIVE not in work.wants:
-        return Outcome(total, own)
+        return Combined(total, own)
     present = threads.id.compare("ne", 0) if combine.body else None
-    return Outcome(total, exclusive=[Maybe(item, present) for item in own])
+    return Combined(total, exclusive=[Maybe(item, present) for item in own])
 
 
 def _results(plan: Exchange, partials: Arrays) -> Arrays:
@@ -150,12 +150,12 @@ def _in_a_loop(
         return emit.branch_items(count.compare("uge", lanes), partial(whole, totals), short)
 
     def round_size() -> list[Item]:
-        loads = TYPICAL_BLOCK // (lanes * widest_load(each.work))
+        loads = ROUND_BLOCK // (lanes * widest_load(each.work))
         return whole(fold_in_a_loop(each, arrays, threads.id, lanes, count, loads))
 
-    if TYPICAL_BLOCK // (lanes * widest_load(each.work)) not in (1, 2, 4):
+    if ROUND_BLOCK // (lanes * widest_load(each.work)) not in (1, 2, 4):
         return any_size()
-    return emit.branch_items((count & TYPICAL_BLOCK - 1).compare("eq", 0), round_size, any_size)
+    return emit.branch_items((count & ROUND_BLOCK - 1).compare("eq", 0), round_size, any_size)
 
 
 def _scan_in_place(

@@ -19,7 +19,7 @@ from xdsl_gpu_reduce.lowering.emit.emitter import Item, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.plan.exchange import Exchange, array_size
-from xdsl_gpu_reduce.lowering.plan.readback import Layout, widest_load
+from xdsl_gpu_reduce.lowering.plan.readback import PartialLayout, widest_load
 
 
 class Arrays:
@@ -58,7 +58,7 @@ class Arrays:
         )
 
 
-def position(layout: Layout, partial: Int, value: Int | int = 0) -> Int:
+def position(layout: PartialLayout, partial: Int, value: Int | int = 0) -> Int:
     """The slot of a partial result, for one of the items that lie side by side."""
     run, side_by_side = layout.per_load, layout.values_per_load
     if side_by_side > 1:
@@ -66,7 +66,7 @@ def position(layout: Layout, partial: Int, value: Int | int = 0) -> Int:
     return partial + partial.apply("divui", layout.line) * run if layout.line else partial
 
 
-def first_load(layout: Layout, lane: Int) -> Int:
+def first_load(layout: PartialLayout, lane: Int) -> Int:
     """Where a lane's share starts, counted in loads."""
     if not layout.in_runs:
         return lane
