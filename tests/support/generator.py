@@ -79,7 +79,10 @@ def generate(
 class _Generator:
     def __init__(self, random, elements, lengths, rows, features):
         self.random, self.names, self.functions = random, count(), []
-        self.features, self.budget = features, random.choice([2, 4, 6, 8])
+        self.features, self.budget = features, random.choice([0, 1, 2, 3, 4, 7])
+        if self.budget > 2:  # Wide values make much code, so they come with little control flow.
+            elements = [each for each in elements if Type(each).bits <= 32] or elements
+            lengths = [each for each in lengths if each <= 2] or lengths
         chip = random.choice(rows)
         self.chip, self.lanes = chip.name, random.choice(chip.subgroup_sizes)
         self.options = {"chip": self.chip, "subgroup_size": self.lanes}
@@ -171,7 +174,7 @@ class _Generator:
         type, kinds = self.rows[row]
         kind = kinds[-1] if kinds and random.random() < 0.4 else random.choice(type.kinds)
         kind = kind if kind in type.kinds else "add"
-        if self.has("collectives", 0.4):
+        if self.has("collectives", 0.3):
             op, operands = self.collective(v, row, kind, uniform, in_subgroup)
         elif type.length and place.diverges == LANE and self.generic:
             return ""
