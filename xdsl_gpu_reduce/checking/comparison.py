@@ -5,60 +5,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from xdsl_gpu_reduce.checking.arguments import Arguments
 from xdsl_gpu_reduce.checking.bodies.bracketing import Bracketing
 from xdsl_gpu_reduce.checking.bodies.promises import ReductionBody, roughly_same
 from xdsl_gpu_reduce.checking.evaluation import Evaluator, Open, Pairs
 from xdsl_gpu_reduce.checking.explanation import (
     Explainer,
-    describe_example,
-    describe_inputs,
-    describe_tie,
 )
-from xdsl_gpu_reduce.checking.harness import Harness, Outcome, Table
+from xdsl_gpu_reduce.checking.harness import Harness, Outcome
 from xdsl_gpu_reduce.checking.hazards import (
     added_divisions,
     added_hazard,
     named,
     order_of_atomics,
     order_of_float_atomics,
-    synchronises,
 )
+from xdsl_gpu_reduce.checking.judge import LEFT_OPEN, Judge
 from xdsl_gpu_reduce.checking.orders import Orders, may_round
 from xdsl_gpu_reduce.checking.outputs import Output, differing_terms, outputs_of
 from xdsl_gpu_reduce.checking.report import Finding, Verdict, undecided
 from xdsl_gpu_reduce.checking.trials import Trials
-from xdsl_gpu_reduce.errors import Refusal, place
-from xdsl_gpu_reduce.simulator.machine.faults import Problem
+from xdsl_gpu_reduce.errors import place
 from xdsl_gpu_reduce.simulator.values.attributes import flag
-from xdsl_gpu_reduce.simulator.values.elements import Array, integer
-from xdsl_gpu_reduce.simulator.values.terms import ZERO, Input
 from xdsl_gpu_reduce.targets.chips import SPIRV
 
 # Budgets, in evaluated operands: for all trials, and for those in memory at once.
 _EVALUATIONS, _AT_ONCE = 1 << 27, 1 << 24
 _EXAMPLES_PER_BATCH = 3
 _RUNS, _RUNS_IF_DEPENDENT = 4, 96
-_LEFT_OPEN = {
-    Open.ROUNDING: "float order",
-    Open.ZERO_SIGN: "the sign of a zero",
-    Open.NAN_BITS: "the sign and payload of a NaN",
-}
 
 
 class Comparison:
     def __init__(self, harness: Harness, first: Outcome, bodies: Sequence[ReductionBody]) -> None:
         """`first` is a tracked run of the source that had no fault."""
         self._harness, self._first, self._bodies = harness, first, bodies
-        # Other inputs may make a loop all but endless.
-        steps = min(harness.limits.steps, 16 * first.tracker.op_count + 4096)
-        self._trial_limits = replace(harness.limits, steps=steps)
-        self._open = 0
-        """The `Open` reasons that have excused a difference."""
-        self._left_out: dict[str, None] = {}
-        """Kinds of input on which the source has no one result."""
-        self._runs = 0
-        """On inputs other than the first, and fit for the source."""
+        self._judge = Judge(harness, first, bodies)
 
     def decide(self) -> Finding:
         harness, source = self._harness, self._first
@@ -69,7 +49,7 @@ class Comparison:
             harness.lowered, source.arguments, traced=may_round, make_tracker=bracketing.tracker
         )
         if lowered.fault:
-            return self._faulty(source, lowered)
+            return self._judge.fault(source, lowered)
         outputs = outputs_of(source, lowered)
         if not outputs:
             return undecided("the kernel stores nothing to its arguments")
@@ -79,7 +59,7 @@ class Comparison:
             return undecided(broken)
         found = (
             self._prove_bodies(bracketing, lowered, outputs)
-            or self._judge(source, lowered, outputs)
+            or self._judge.compare(source, lowered, outputs)
             or self._explore(lowered, outputs, trials)
         )
         if found.verdict is Verdict.WRONG:
@@ -102,27 +82,17 @@ class Comparison:
             notes += (f"{named(left.op)} is not lowered" for left in lowered.tracker.reductions[:1])
         return replace(found, lines=(*found.lines, *notes))
 
-    def _try_source(self, arguments: Arguments) -> Outcome | None:
-        """None if the inputs do not suit it."""
-        try:
-            run = self._harness.run(
-                self._harness.source, arguments, None, limits=self._trial_limits
-            )
-        except Refusal:
-            return None
-        return None if run.fault else run
-
     def _test_bodies(self, trials: Trials) -> str | None:
         """Whatever the two trees are. A float body is let off for NaNs and extremes."""
         bodies = [body for body in self._bodies if not body.is_proved]
         for extreme in (False, True) if bodies else ():
             for arguments in trials.extreme() if extreme else trials.ordinary():
-                run = self._try_source(arguments)
+                run = self._judge.run_source(arguments)
                 for body in (each for each in bodies if not (extreme and each.rounds_in)):
                     if run and (broken := body.counterexample(run.tracker)):
                         if not (extreme and body.has_floats):
                             return broken
-                        self._leave_out(body)
+                        self._judge.leave_out(body)
         return None
 
     def _prove_bodies(
@@ -150,11 +120,8 @@ class Comparison:
             for body in self._bodies
             if not body.is_proved
         )
-        lines = (f"left out: inputs {kind}" for kind in self._left_out)
+        lines = (f"left out: inputs {kind}" for kind in self._judge.left_out)
         return Finding(Verdict.RIGHT, tuple(lines), provided=tuple(promises))
-
-    def _leave_out(self, body: ReductionBody) -> None:
-        self._left_out[f"on which the body at {place(body.op)} is not associative"] = None
 
     def _explore(self, lowered: Outcome, outputs: list[Output], trials: Trials) -> Finding:
         """The first runs agree. Proves that all would, or else tries other inputs."""
@@ -165,14 +132,14 @@ class Comparison:
         divisions = added_divisions(before, after)
         orders = Orders(self._harness)
         twins = orders.suspects(source, lowered, outputs) if trials.groups else []
-        if not (pairs or dependent or twins or divisions or self._left_out):
+        if not (pairs or dependent or twins or divisions or self._judge.left_out):
             return Finding(Verdict.RIGHT)
         # Where the reduction itself branches on data, a term shows only the inputs that won.
         branches = after.dependences > before.dependences
-        known_open = self._open
+        known_open = self._judge.open
         found, tried = self._search(trials, pairs) if pairs else (None, 1)
         if dependent:  # The terms say little of other inputs: only runs count.
-            self._open, tried = known_open, 1
+            self._judge.open, tried = known_open, 1
         runs = _RUNS_IF_DEPENDENT if dependent or divisions else _RUNS
         runs += 2 * trials.thread_count * branches
         if (
@@ -188,14 +155,13 @@ class Comparison:
             if lack := explainer.lacks_inputs(*pair) and explainer.explain(*pair, plural=False):
                 return undecided(f"a result {lack}, but no input was found on which that shows")
         rounding = [body for body in self._bodies if body.rounds_in and not body.is_proved]
-        if rounding and (self._open or self._left_out):
+        if rounding and (self._judge.open or self._judge.left_out):
             return self._compare_roughly(trials, rounding)
-        if self._open & Open.FAST_MATH:
+        if self._judge.open & Open.FAST_MATH:
             return undecided("the lowering's fast-math flags make poison where the source's do not")
-        if reasons := [text for reason, text in _LEFT_OPEN.items() if self._open & reason]:
-            return undecided(
-                f"results differ, but only where the rules leave open {' or '.join(reasons)}"
-            )
+        if reasons := [text for reason, text in LEFT_OPEN.items() if self._judge.open & reason]:
+            reason = f"results differ, but only where the rules leave open {' or '.join(reasons)}"
+            return replace(undecided(reason), on_zeros=bool(self._judge.open & Open.ZERO_SIGN))
         lines: list[str] = []
         if unmodelled := before.unmodelled or after.unmodelled:
             lines.append(f"{named(unmodelled)} is run, but not modelled for all inputs")
@@ -203,8 +169,8 @@ class Comparison:
             lines.append(f"{named(dependent)} is control- or address-dependent")
         elif pairs or twins or divisions:
             lines.append("no result lacks an input, but the two combine them in different ways")
-        lines += (f"left out: inputs {kind}" for kind in self._left_out)
-        return Finding(Verdict.RIGHT, tuple(lines), tried + self._runs)
+        lines += (f"left out: inputs {kind}" for kind in self._judge.left_out)
+        return Finding(Verdict.RIGHT, tuple(lines), tried + self._judge.runs)
 
     def _compare_roughly(self, trials: Trials, bodies: Sequence[ReductionBody]) -> Finding:
         """With a body that rounds, each tree has results of its own."""
@@ -215,7 +181,7 @@ class Comparison:
                 f"results differ, and {reason}, which in so few bits may hide a mistake"
             )
         for arguments in (each for _ in range(4) for each in trials.ordinary()[tried > 0 :]):
-            if (source := self._try_source(arguments)) is None:
+            if (source := self._judge.run_source(arguments)) is None:
                 continue
             lowered = self._harness.run(self._harness.lowered, arguments, None)
             for i, memory in arguments.memories.items():
@@ -237,7 +203,7 @@ class Comparison:
     def _run_trials(self, trials: Trials, limit: int) -> Finding | None:
         for count, batch in trials.batches(limit, 8):
             for trial in range(count):
-                if found := self._try(trials.arguments(batch, trial)):
+                if found := self._judge.try_inputs(trials.arguments(batch, trial)):
                     return found
         return None
 
@@ -248,118 +214,11 @@ class Comparison:
         cost = evaluator.cost + sum(len(group.terms) for group in trials.groups.values()) + 1
         for count, batch in trials.batches(max(_EVALUATIONS // cost, 32), max(_AT_ONCE // cost, 8)):
             differs, excuses = evaluator.differences(trials.leaves(batch), count)
-            self._open |= int(np.bitwise_or.reduce(excuses[differs]))
+            self._judge.open |= int(np.bitwise_or.reduce(excuses[differs]))
             suspects = np.flatnonzero((differs & (excuses == 0)).any(axis=0))
             # Neighbouring trials are alike, and may all be excused for one reason.
             for trial in suspects[:: len(suspects) // _EXAMPLES_PER_BATCH + 1].tolist():
-                if found := self._try(trials.arguments(batch, trial)):
+                if found := self._judge.try_inputs(trials.arguments(batch, trial)):
                     return found, tried
             tried += count - len(suspects)
         return None, tried
-
-    def _try(self, arguments: Arguments) -> Finding | None:
-        harness = self._harness
-        if (source := self._try_source(arguments)) is None:
-            return None
-        self._runs += 1
-        lowered = harness.run(harness.lowered, arguments, None)
-        if not lowered.fault and all(
-            memory.element.same(source.bits(i), lowered.bits(i)).all()
-            for i, memory in arguments.memories.items()
-        ):
-            return None
-        harness.forget_terms(Table.TRIAL)
-        source, lowered = (
-            harness.run(each, arguments, Table.TRIAL) for each in (harness.source, harness.lowered)
-        )
-        if source.fault or order_of_atomics(source.tracker):
-            return None
-        if not lowered.fault:
-            return self._judge(source, lowered, outputs_of(source, lowered))
-        may_follow_values = lowered.fault.problem in (
-            Problem.UNDEFINED,
-            Problem.OPERAND,
-            Problem.ADDRESS,
-        )
-        if may_follow_values and (
-            self._paths_are_open(source, lowered) or self._is_inexact(source)
-        ):
-            return None
-        return self._faulty(source, lowered)
-
-    def _faulty(self, source: Outcome, lowered: Outcome) -> Finding:
-        assert lowered.fault
-        if reason := synchronises(self._harness.lowered, lowered.fault):
-            return undecided(reason, str(lowered.fault))
-        inputs = describe_inputs(
-            source.arguments, source.tracker.terms, source.tracker.readers | lowered.tracker.readers
-        )
-        is_trial = source is not self._first or lowered.fault.problem is Problem.OPERAND
-        return Finding(Verdict.WRONG, (str(lowered.fault), *[f"with {inputs}"] * is_trial))
-
-    def _is_inexact(self, source: Outcome) -> bool:
-        """Whether another tree may give another result, on the operands of this run."""
-        for body in self._bodies:
-            if body.counterexample(source.tracker, exactly=True):
-                self._leave_out(body)
-                return True
-        return False
-
-    def _paths_are_open(self, source: Outcome, lowered: Outcome) -> bool:
-        """Whether a choice that the rules leave open may have sent the two runs different ways."""
-        before, after = source.tracker.decisions, lowered.tracker.decisions
-        wanted, found = dict(before), dict(after)
-        # One term with other bits: only the order of a float sum or product can do that.
-        if flipped := {term for term, _ in after - before if term in wanted}:
-            if any(
-                term in flipped for term, _ in after & before
-            ):  # The lowering's threads disagree.
-                self._open |= Open.ROUNDING
-            self._left_out["on which the order of a float sum or product decides a path"] = None
-            return True
-        terms = source.tracker.terms
-        pairs = {(t, ZERO): integer(terms.widths[t]) for t in wanted.keys() - found}
-        pairs |= {(ZERO, t): integer(terms.widths[t]) for t in found.keys() - wanted}
-        excuses = int(np.bitwise_or.reduce(_evaluate(source, pairs)[1])) if pairs else 0
-        self._open |= excuses & sum(_LEFT_OPEN)
-        return excuses != 0
-
-    def _judge(self, source: Outcome, lowered: Outcome, outputs: list[Output]) -> Finding | None:
-        """Says wrong if the results of these runs differ, and the rules do not allow both."""
-        differing = [output for output in outputs if not output.same_bits]
-        if not (pairs := differing_terms(differing)):
-            return None
-        differs, excuses = _evaluate(source, pairs)
-        excuse = {pair: int(e) for pair, d, e in zip(pairs, differs, excuses, strict=True) if d}
-        differing = [output for output in differing if output.terms in excuse]
-        if not differing or self._paths_are_open(source, lowered):
-            return None
-        example = min(differing, key=lambda output: excuse[output.terms])
-        explainer = Explainer(source.tracker, lowered.tracker)
-        # Rounding explains no lost input, unless the lowering branches on the values themselves.
-        branches = lowered.tracker.dependences > source.tracker.dependences
-        if (
-            branches
-            or excuse[example.terms] > Open.ROUNDING
-            or not explainer.lacks_inputs(*example.terms)
-        ):
-            if excuse[example.terms]:
-                self._open |= excuse[example.terms]
-                return None
-            if self._is_inexact(source):
-                return None
-        reasons = *explainer.blame(differing), *describe_tie(source.tracker, example)
-        return Finding(Verdict.WRONG, (*reasons, describe_example(source, lowered, example)))
-
-
-def _evaluate(run: Outcome, pairs: Pairs) -> tuple[Array, Array]:
-    """As `Evaluator.differences`, on the inputs of this run."""
-    terms, values = run.tracker.terms, run.arguments.values
-    evaluator = Evaluator(terms, pairs, run.float_results)
-    inputs = {
-        term: values[node.argument].bits[node.position, None]
-        for term in evaluator.inputs
-        if isinstance(node := terms.nodes[term], Input)
-    }
-    differs, excuses = evaluator.differences(inputs, 1)
-    return differs[:, 0], excuses[:, 0]

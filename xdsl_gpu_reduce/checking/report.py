@@ -21,6 +21,8 @@ class Finding:
     lines: tuple[str, ...] = ()
     tried: int | None = None
     """For `RIGHT`: the number of inputs that it rests on, or None if it is proved."""
+    on_zeros: bool = False
+    """For `UNDECIDED`: the sign of a zero is among the reasons."""
     idle: bool = False
     """There was nothing to compare, so this finding yields to any other."""
     provided: tuple[str, ...] = ()

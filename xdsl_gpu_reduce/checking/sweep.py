@@ -43,6 +43,7 @@ class Sweep:
         self._reductions: list[Operation] = []
         self._bodies: list[ReductionBody] = []
         self._reached: set[Operation] = set()
+        self._has_nsz = False
         self._other_paths = False
         """Whether other arguments might take the source another way."""
 
@@ -53,6 +54,7 @@ class Sweep:
         except Fault as fault:
             return dict.fromkeys(self.blocks, Finding(Verdict.WRONG, (str(fault),)))
         self._reductions = [op for op in ops_of(harness.source) if op.name in REDUCTIONS]
+        self._has_nsz = any("nsz" in flags_of(op) for op in ops_of(harness.lowered))
         self._bodies = [
             ReductionBody(op, harness.source.kernel.decoder, harness.limits)
             for op in self._reductions
@@ -68,32 +70,29 @@ class Sweep:
         """Padding with +0.0 is common. It should neither look like a worse mistake nor hide one."""
         harness = self._harness
         strict = self._check(block)
-        has_nsz = any("nsz" in flags_of(op) for op in ops_of(harness.lowered))
         pads = harness.terms(Table.PROOF).adds_positive_zero
-        is_open = strict.verdict is Verdict.UNDECIDED and "sign of a zero" in strict.lines[0]
-        is_right = strict.verdict is Verdict.RIGHT and not (has_nsz and self._added_in_code())
-        if is_right or harness.ignores_zero_sign or not (pads or has_nsz or is_open):
+        is_right = strict.verdict is Verdict.RIGHT and not (self._has_nsz and self._added_in_code())
+        if is_right or harness.ignores_zero_sign or not (pads or self._has_nsz or strict.on_zeros):
             return strict
         harness.ignores_zero_sign = True
         lenient = self._qualified(self._check(block))
         harness.ignores_zero_sign = False
-        if lenient.verdict is not Verdict.RIGHT:
-            return (
-                lenient
-                if lenient.verdict is Verdict.WRONG or strict.verdict is not Verdict.WRONG
-                else strict
-            )
-        if strict.verdict is Verdict.WRONG:
-            cause = ": a sum takes in +0.0, where its identity is -0.0" * pads
-            lines = (
-                f"only the sign of a zero differs{cause}",
-                *(line for line in strict.lines if line.startswith(("example", "with"))),
-            )
-        else:
-            cause = "the lowering has the flag nsz" if has_nsz else "the rules leave it open"
-            lines = (f"only the sign of a zero may differ: {cause}",)
-        verdict = Verdict.WRONG if strict.verdict is Verdict.WRONG else Verdict.UNDECIDED
-        return Finding(verdict, (*lines, "`ignore_zero_sign` accepts that"))
+        advice = "`ignore_zero_sign` accepts that"
+        match strict.verdict, lenient.verdict:
+            case Verdict.WRONG, Verdict.RIGHT:
+                cause = ": a sum takes in +0.0, where its identity is -0.0" * pads
+                example = (line for line in strict.lines if line.startswith(("example", "with")))
+                lines = (f"only the sign of a zero differs{cause}", *example, advice)
+                return replace(strict, lines=lines)
+            case Verdict.WRONG, Verdict.UNDECIDED:
+                return strict
+            case _, Verdict.RIGHT:
+                cause = (
+                    "the lowering has the flag nsz" if self._has_nsz else "the rules leave it open"
+                )
+                return undecided(f"only the sign of a zero may differ: {cause}", advice)
+            case _:
+                return lenient
 
     def _check(self, block: Shape) -> Finding:
         harness = self._harness

@@ -65,7 +65,9 @@ class _NotingTracker(ProvingTracker):
 
     def defined(self, owner: Operation | Block, values: dict[int, Any], active: Array) -> None:
         super().defined(owner, values, active)
-        for copy in self.copies.get(owner, ()) if isinstance(owner, Operation) else ():
+        if isinstance(owner, Block):
+            return
+        for copy in self.copies.get(owner, ()):
             parts = [
                 {index: values[id(value)] for index, value in part.items()}
                 for part in (copy.operands(0), copy.operands(1), copy.results)
