@@ -7,7 +7,7 @@ from functools import partial
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
 
 from xdsl_gpu_reduce.toolchain.spirv.assembler import Id, Untranslatable
-from xdsl_gpu_reduce.toolchain.spirv.scalars import Scalar, as_bool, as_integer, is_nan, number
+from xdsl_gpu_reduce.toolchain.spirv.scalars import ScalarForm, as_bool, as_integer, is_nan, number
 
 _UNSIGNED = {
     "addi": "IAdd", "subi": "ISub", "muli": "IMul", "divui": "UDiv", "remui": "UMod",
@@ -33,7 +33,7 @@ CONVERSIONS = (
 )  # fmt: skip
 
 
-def compute(name: str, scalar: Scalar, a: Id, *others: Id) -> Id:
+def compute(name: str, scalar: ScalarForm, a: Id, *others: Id) -> Id:
     """`name` is without its dialect. Operands and result are all of the type `scalar`."""
     if name in _UNSIGNED:
         return scalar.wrapped(a.apply(_UNSIGNED[name], *others))
@@ -57,7 +57,7 @@ def compute(name: str, scalar: Scalar, a: Id, *others: Id) -> Id:
     return scalar.rounded(result)
 
 
-def compare(code: int, scalar: Scalar, a: Id, b: Id) -> Id:
+def compare(code: int, scalar: ScalarForm, a: Id, b: Id) -> Id:
     """`cmpi` or `cmpf` with that predicate."""
     if scalar.fraction:
         return as_integer(_compare_floats(CMPF_COMPARISON_OPERATIONS[code], a, b))
@@ -75,13 +75,13 @@ def _compare_floats(name: str, a: Id, b: Id) -> Id:
     return holds | unordered if name[0] == "u" else holds & ~unordered
 
 
-def compare_integers(name: str, scalar: Scalar, a: Id, b: Id) -> Id:
+def compare_integers(name: str, scalar: ScalarForm, a: Id, b: Id) -> Id:
     if name[0] == "s":
         a, b = scalar.signed(a), scalar.signed(b)
     return a.test((name[:-2].upper() or "I") + _ORDERS[name[-2:]], b)
 
 
-def convert(name: str, source: Scalar, result: Scalar, value: Id) -> Id:
+def convert(name: str, source: ScalarForm, result: ScalarForm, value: Id) -> Id:
     asm = value.asm
     match name:
         case "bitcast":
@@ -104,11 +104,11 @@ def convert(name: str, source: Scalar, result: Scalar, value: Id) -> Id:
             return result.rounded(value.resized(result.held))
 
 
-def _quotient(scalar: Scalar, a: Id, b: Id) -> Id:
+def _quotient(scalar: ScalarForm, a: Id, b: Id) -> Id:
     return scalar.signed(a).apply("SDiv", scalar.signed(b)).viewed("u")
 
 
-def _rounded_quotient(upwards: bool, scalar: Scalar, a: Id, b: Id) -> Id:
+def _rounded_quotient(upwards: bool, scalar: ScalarForm, a: Id, b: Id) -> Id:
     quotient = _quotient(scalar, a, b)
     is_inexact = scalar.wrapped(quotient * b).test("INotEqual", a)
     is_positive = ((a ^ b) & scalar.sign).test("IEqual", 0)
@@ -117,23 +117,23 @@ def _rounded_quotient(upwards: bool, scalar: Scalar, a: Id, b: Id) -> Id:
     return (is_inexact & ~is_positive).choose(quotient - 1, quotient)
 
 
-def _extreme(order: str, scalar: Scalar, a: Id, b: Id) -> Id:
+def _extreme(order: str, scalar: ScalarForm, a: Id, b: Id) -> Id:
     return compare_integers(order, scalar, a, b).choose(a, b)
 
 
-def _population(scalar: Scalar, a: Id) -> Id:
+def _population(scalar: ScalarForm, a: Id) -> Id:
     halves = [(a >> shift).resized(32) for shift in range(0, a.bits, 32)]
     first, *rest = (a.asm.value("BitCount", "u32", half) for half in halves)
     return sum(rest, first)
 
 
-def _leading_zeros(scalar: Scalar, a: Id) -> Id:
+def _leading_zeros(scalar: ScalarForm, a: Id) -> Id:
     for step in range((scalar.width - 1).bit_length()):
         a |= a >> (1 << step)
     return a.asm.constant(scalar.width) - _population(scalar, a)
 
 
-_INTEGER: dict[str, Callable[[Scalar, Id, Id], Id]] = {
+_INTEGER: dict[str, Callable[[ScalarForm, Id, Id], Id]] = {
     "divsi": _quotient,
     # Vulkan leaves OpSRem undefined for negative operands.
     "remsi": lambda s, a, b: a - _quotient(s, a, b) * b,
@@ -146,7 +146,7 @@ _INTEGER: dict[str, Callable[[Scalar, Id, Id], Id]] = {
     "minui": partial(_extreme, "ult"),
     "maxui": partial(_extreme, "ugt"),
 }
-_UNARY_INTEGER: dict[str, Callable[[Scalar, Id], Id]] = {
+_UNARY_INTEGER: dict[str, Callable[[ScalarForm, Id], Id]] = {
     "absi": lambda s, a: a.test("ULessThan", s.sign).choose(a, a.like(0) - a),
     "ctpop": _population,
     "ctlz": _leading_zeros,

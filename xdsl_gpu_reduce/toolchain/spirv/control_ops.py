@@ -22,7 +22,7 @@ from xdsl_gpu_reduce.ir.structure import terminator_of
 from xdsl_gpu_reduce.simulator.values.attributes import data, flag, number, numbers
 from xdsl_gpu_reduce.toolchain.spirv.arithmetic import compare_integers, compute
 from xdsl_gpu_reduce.toolchain.spirv.assembler import Id, Untranslatable
-from xdsl_gpu_reduce.toolchain.spirv.scalars import INDEX, Scalar, as_bool, scalar_of
+from xdsl_gpu_reduce.toolchain.spirv.scalars import INDEX, ScalarForm, as_bool, scalar_of
 from xdsl_gpu_reduce.toolchain.spirv.translator import (
     Kept,
     Translated,
@@ -60,7 +60,7 @@ def _switch(t: Translator, op: Operation, index: _Ids) -> list[Translated]:
     return read(results)
 
 
-def _case(value: Id, scalar: Scalar, cases: Sequence[int], outcomes: Sequence[int]) -> Id:
+def _case(value: Id, scalar: ScalarForm, cases: Sequence[int], outcomes: Sequence[int]) -> Id:
     """The first of `outcomes` is the default."""
     asm = value.asm
     chosen = asm.constant(outcomes[0])

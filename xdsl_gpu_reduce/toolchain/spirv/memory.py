@@ -7,7 +7,7 @@ from xdsl.ir import Attribute
 
 from xdsl_gpu_reduce.ir.types import is_vector, length
 from xdsl_gpu_reduce.toolchain.spirv.assembler import Assembler, Id, Untranslatable
-from xdsl_gpu_reduce.toolchain.spirv.scalars import INDEX, Scalar, scalar_of
+from xdsl_gpu_reduce.toolchain.spirv.scalars import INDEX, ScalarForm, scalar_of
 
 DEVICE, WORKGROUP, SUBGROUP = 1, 2, 3
 """SPIR-V's scopes."""
@@ -139,7 +139,7 @@ class View:
         item_size(type)
         return self.position(indices)
 
-    def _get(self, at: Id, scalar: Scalar) -> Id:
+    def _get(self, at: Id, scalar: ScalarForm) -> Id:
         words = self.words
         if scalar.size < 4:
             index, shift = _within_word(at, scalar)
@@ -149,7 +149,7 @@ class View:
         low, high = (words.get(at * 2 + half).resized(64) for half in (0, 1))
         return scalar.wrapped(low | high << 32)
 
-    def _put(self, at: Id, scalar: Scalar, bits: Id) -> None:
+    def _put(self, at: Id, scalar: ScalarForm, bits: Id) -> None:
         if scalar.size < 4:
             index, shift = _within_word(at, scalar)
             self.words.put_bits(index, at.like((1 << 8 * scalar.size) - 1) << shift, bits << shift)
@@ -161,7 +161,7 @@ class View:
             self.words.put(at * 2 + 1, high.resized(32))
 
 
-def _within_word(at: Id, scalar: Scalar) -> tuple[Id, Id]:
+def _within_word(at: Id, scalar: ScalarForm) -> tuple[Id, Id]:
     per_word = 4 // scalar.size
     return at >> per_word.bit_length() - 1, (at & per_word - 1) * (8 * scalar.size)
 

@@ -15,7 +15,7 @@ from xdsl_gpu_reduce.toolchain.spirv.assembler import Assembler, Id, Untranslata
 
 
 @dataclass(frozen=True)
-class Scalar:
+class ScalarForm:
     width: int
     size: int
     """Bytes in memory."""
@@ -80,18 +80,20 @@ class Scalar:
         return asm.constant(int(value) & (1 << self.width) - 1, self.type)
 
 
-INDEX, F16, BF16 = Scalar(32, 8), Scalar(16, 2, 10), Scalar(16, 2, 7)
-_FLOATS = {"f16": F16, "bf16": BF16, "f32": Scalar(32, 4, 23), "f64": Scalar(64, 8, 52)}
+INDEX, F16, BF16 = ScalarForm(32, 8), ScalarForm(16, 2, 10), ScalarForm(16, 2, 7)
+_FLOATS = {"f16": F16, "bf16": BF16, "f32": ScalarForm(32, 4, 23), "f64": ScalarForm(64, 8, 52)}
 
 
 @cache
-def scalar_of(type: Attribute) -> Scalar:
+def scalar_of(type: Attribute) -> ScalarForm:
     """Of a scalar, or of a vector's elements."""
     element = element_type(type)
     if isinstance(element, IndexType):
         return INDEX
     if is_integer(element) and 0 < element.bitwidth <= 64:
-        return Scalar(element.bitwidth, next(n for n in (1, 2, 4, 8) if 8 * n >= element.bitwidth))
+        return ScalarForm(
+            element.bitwidth, next(n for n in (1, 2, 4, 8) if 8 * n >= element.bitwidth)
+        )
     if element.name not in _FLOATS:
         raise Untranslatable(f"has the type {type}, which Vulkan lacks")
     return _FLOATS[element.name]

@@ -16,7 +16,7 @@ from xdsl_gpu_reduce.simulator.values.attributes import keyword, number, numbers
 from xdsl_gpu_reduce.toolchain.spirv import arithmetic
 from xdsl_gpu_reduce.toolchain.spirv.assembler import Id, Untranslatable
 from xdsl_gpu_reduce.toolchain.spirv.memory import SUBGROUP, WORKGROUP, View
-from xdsl_gpu_reduce.toolchain.spirv.scalars import INDEX, Scalar, as_integer, scalar_of
+from xdsl_gpu_reduce.toolchain.spirv.scalars import INDEX, ScalarForm, as_integer, scalar_of
 from xdsl_gpu_reduce.toolchain.spirv.translator import Translator, translates
 
 _Ids = list[Id]
@@ -55,7 +55,7 @@ def _elementwise(t: Translator, op: Operation, *operands: _Ids | View) -> list[_
     return [[*map(_rule(op, scalar_of(op.operands[0].type)), *columns)]]
 
 
-def _rule(op: Operation, source: Scalar) -> Callable[..., Id]:
+def _rule(op: Operation, source: ScalarForm) -> Callable[..., Id]:
     dialect, _, name = op.name.partition(".")
     if dialect == "index":
         name = {"casts": "index_cast", "castu": "index_castui"}.get(name, f"{name}i")

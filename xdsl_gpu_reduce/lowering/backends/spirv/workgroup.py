@@ -50,7 +50,7 @@ def _capacity(shape: BlockShape) -> int:
 
 
 @dataclass(frozen=True)
-class _Table:
+class _SlotTable:
     """One op's slots, in a `memref<?xi32>`. Each word of an item has a row of its own."""
 
     op: gpu.ReduceOp
@@ -102,9 +102,9 @@ def lower_in_workgroup(
 ) -> dict[gpu.ReduceOp, Values]:
     """Independent ops lie side by side from the word `start` on, and share their barriers."""
     emit, row = threads.emit, _capacity(threads.shape)
-    by_subgroup, by_thread = list[tuple[_Table, KindItems]](), list[_Table]()
+    by_subgroup, by_thread = list[tuple[_SlotTable, KindItems]](), list[_SlotTable]()
     for op in ops:
-        table = _Table(op, items := items_of(op), memory, start, row)
+        table = _SlotTable(op, items := items_of(op), memory, start, row)
         start += row * items.words
         if (
             isinstance(items, KindItems)
@@ -138,7 +138,7 @@ def _subgroups(threads: Threads) -> tuple[Int, SSAValue]:
     return count, (count * size).compare("eq", threads.count)
 
 
-def _publish_partials(threads: Threads, tables: Sequence[tuple[_Table, KindItems]]) -> None:
+def _publish_partials(threads: Threads, tables: Sequence[tuple[_SlotTable, KindItems]]) -> None:
     """One lane stores: in Vulkan, even stores of the same bits race."""
     emit, lane = threads.emit, built_in(threads.emit, gpu.LaneIdOp)
     partials = [items.across_lanes(emit, items.encode(emit, t.op.inputs)) for t, items in tables]
@@ -156,7 +156,7 @@ def _publish_partials(threads: Threads, tables: Sequence[tuple[_Table, KindItems
     emit.branch(lane.compare("eq", Int(emit, lowest)), store)
 
 
-def _fold_partials(threads: Threads, table: _Table, items: KindItems) -> Values:
+def _fold_partials(threads: Threads, table: _SlotTable, items: KindItems) -> Values:
     """Full subgroups share the partials out among their lanes.
 
     Otherwise each thread folds them all, since subgroups of two sizes could round differently.
@@ -169,7 +169,7 @@ def _fold_partials(threads: Threads, table: _Table, items: KindItems) -> Values:
     return emit.branch(are_full, lambda: items.across_lanes(emit, total), lambda: total)
 
 
-def _scan_chunks(threads: Threads, table: _Table, chunk: int) -> None:
+def _scan_chunks(threads: Threads, table: _SlotTable, chunk: int) -> None:
     emit, first = threads.emit, threads.id * chunk
 
     def extend(slot: Int, prefix: Values) -> Values:
@@ -186,7 +186,7 @@ def _scan_chunks(threads: Threads, table: _Table, chunk: int) -> None:
     emit.branch(first.compare("ult", threads.count), scan)
 
 
-def _fold_chunks(threads: Threads, table: _Table, chunk: int) -> Values:
+def _fold_chunks(threads: Threads, table: _SlotTable, chunk: int) -> Values:
     emit, op, end = threads.emit, table.op, threads.count
     if isinstance(op, collective.ScanOp):
         end = threads.id + (not op.starts)
