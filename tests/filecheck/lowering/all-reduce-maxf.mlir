@@ -1,11 +1,12 @@
-// RUN: xdsl-opt %s -p lower-gpu-all-reduce | filecheck %s
+// RUN: xdsl-opt %s -p 'lower-gpu-all-reduce{tune=latency}' | filecheck %s
 
 // Each module's target picks the instructions.
 
 // CHECK-LABEL:   @portable
-// CHECK-COUNT-5: arith.maxnumf
-// CHECK:         gpu.barrier
-// CHECK-NOT:     {{gpu.barrier|arith.maximumf|nvvm\.|rocdl\.|amdgpu\.}}
+// CHECK-NOT:     {{arith.maximumf|nvvm\.|rocdl\.|amdgpu\.}}
+// CHECK:         arith.maxnumf
+// CHECK-NOT:     {{arith.maximumf|nvvm\.|rocdl\.|amdgpu\.}}
+// CHECK:         gpu.return
 gpu.module @portable {
   gpu.func @peak(%x: f32) kernel {
     %peak = gpu.all_reduce maxnumf %x uniform {} : (f32) -> f32

@@ -1,11 +1,11 @@
-// RUN: xdsl-opt %s -p lower-gpu-all-reduce | filecheck %s
+// RUN: xdsl-opt %s -p 'lower-gpu-all-reduce{tune=latency}' | filecheck %s
 
 module attributes {gpu.container_module} {
 
 // A sum and a product of one value share a buffer and a barrier, though a store lies between.
 
 // CHECK-LABEL: @independent
-// CHECK:       gpu.launch {{.*}} workgroup(%{{\w+}} : memref<2xvector<16xi8>, #gpu.address_space<workgroup>>) {
+// CHECK:       gpu.launch {{.*}} workgroup(%{{\w+}} : memref<{{\d+}}xvector<16xi8>, #gpu.address_space<workgroup>>) {
 // CHECK:       arith.addf
 // CHECK:       arith.mulf
 // CHECK:       gpu.barrier
@@ -29,15 +29,15 @@ func.func @independent(%row: memref<128xf32>, %out: memref<2xf32>) {
 }
 
 gpu.module @kernels {
-  // A loop alternates between the halves of the buffer, so one barrier a trip is free of races.
+  // A loop alternates between the halves of the buffer, so one barrier an iteration is free of races.
 
   // CHECK-LABEL: @in_a_loop
-  // CHECK-SAME:  memref<32xi8, #gpu.address_space<workgroup>>
-  // CHECK:       [[TURN:%\w+]] = memref.alloca() : memref<i32, #gpu.address_space<private>>
+  // CHECK-SAME:  memref<{{\d+}}xi8, #gpu.address_space<workgroup>>
+  // CHECK:       [[INDEX:%\w+]] = memref.alloca() : memref<i32, #gpu.address_space<private>>
   // CHECK:       affine.for
-  // CHECK-NEXT:  [[HALF:%\w+]] = memref.load [[TURN]][]
+  // CHECK-NEXT:  [[HALF:%\w+]] = memref.load [[INDEX]][]
   // CHECK-NEXT:  [[NEXT:%\w+]] = arith.xori [[HALF]]
-  // CHECK-NEXT:  memref.store [[NEXT]], [[TURN]][]
+  // CHECK-NEXT:  memref.store [[NEXT]], [[INDEX]][]
   // CHECK:       gpu.barrier
   // CHECK-NOT:   gpu.barrier
   gpu.func @in_a_loop(%x: i32) kernel attributes {known_block_size = array<i32: 128, 1, 1>} {

@@ -148,7 +148,7 @@ def fold_cycles(hardware: Hardware, work: Work, items: int, rows: int) -> Cycles
     if work.tie_break and items > 1:  # A tree, the tests for ties, and a tree.
         trees = fold_cycles(hardware, Work(work.kind, work.types[:1]), items, rows)
         trees += fold_cycles(hardware, Work(work.tie_break, work.types[1:]), items, rows)
-        return trees + hardware.costs.alu(2 * rows * items, 2)
+        return trees + hardware.costs.alu(3 * rows * items, 3)
     takes_three = work.types == (i32,) and work.kind and work.kind.name != "muli"
     share = 0.6 if takes_three else 1
     return combine_cycles(hardware, work, combines * share, depth * share)

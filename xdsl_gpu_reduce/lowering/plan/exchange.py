@@ -215,7 +215,9 @@ def _scans_by_totals(
                 own = _store_cycles(hardware, work, work.count) + costs.addressing(2)
                 own += combine_cycles(hardware, work, work.count)
                 if publish:
-                    own += publish.cycles + scan.cycles.taking(scan.cycles.latency / 2)
+                    own += publish.cycles + scan.cycles.taking(
+                        scan.cycles.latency / 4
+                    )  # Overlaps the rest.
                 else:
                     own += scan.cycles + costs.branch().taking(costs.branch_latency / 2)
                 for back in backs:

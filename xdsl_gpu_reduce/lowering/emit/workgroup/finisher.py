@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from xdsl.dialects import scf, ub
+from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.analysis.audience import runs_in_first_thread
@@ -63,9 +63,7 @@ def finish(
 
     def nothing() -> list[Item]:
         count = each.work.count * (plan.finish is Finish.FIRST_THREAD)
-        return [
-            tuple(emit.insert(ub.PoisonOp(t))[0] for t in each.work.types) for _ in range(count)
-        ]
+        return [tuple(emit.constant(0, t) for t in each.work.types) for _ in range(count)]
 
     return emit.branch_items(number.compare("ult", lanes), work, nothing)
 
