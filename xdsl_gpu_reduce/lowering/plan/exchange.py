@@ -215,9 +215,8 @@ def _scans_by_totals(
                 own = _store_cycles(hardware, work, work.count) + costs.addressing(2)
                 own += combine_cycles(hardware, work, work.count)
                 if publish:
-                    own += publish.cycles + scan.cycles.taking(
-                        scan.cycles.latency / 4
-                    )  # Overlaps the rest.
+                    # Most of the scan overlaps the way of the totals.
+                    own += publish.cycles + scan.cycles.taking(scan.cycles.latency / 4)
                 else:
                     own += scan.cycles + costs.branch().taking(costs.branch_latency / 2)
                 for back in backs:
