@@ -141,10 +141,9 @@ class Comparison:
         if dependent:  # The terms say little of other inputs: only runs count.
             self._judge.open, tried = known_open, 1
         runs = _RUNS_IF_DEPENDENT if dependent or divisions else _RUNS
-        runs += 2 * trials.thread_count * branches
         if (
             found := found
-            or self._run_trials(trials, runs)
+            or self._run_trials(trials, runs, each_thread=branches)
             or orders.find_counterexample(twins, trials)
         ):
             return found
@@ -200,8 +199,8 @@ class Comparison:
         )
         return Finding(Verdict.RIGHT, lines, tried)
 
-    def _run_trials(self, trials: Trials, limit: int) -> Finding | None:
-        for count, batch in trials.batches(limit, 8):
+    def _run_trials(self, trials: Trials, limit: int, each_thread: bool) -> Finding | None:
+        for count, batch in trials.batches(limit, 8, each_thread):
             for trial in range(count):
                 if found := self._judge.try_inputs(trials.arguments(batch, trial)):
                     return found

@@ -1,7 +1,8 @@
-"""Inputs that tell reductions apart: special values, and one thread that stands out."""
+"""Inputs that tell reductions apart: special values, and a few threads that stand out."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -24,6 +25,7 @@ _CONTRASTS = (
     (_ONE, _THREE),
     (_LEAST, _ZERO),
 )
+_BACKGROUNDS = (_ZERO, _ZERO, _MINUS_ONE, _ONE, _LEAST)
 
 
 def _specials(e: Element) -> Array:
@@ -90,11 +92,16 @@ class Trials:
             )
         self._threads = sorted({row[2] for rows in found.values() for row in rows}) or [0]
 
-    def _plan(self, limit: int) -> Array:
-        """A row for each trial: background, foreground, and the threads in the foreground."""
+    def _plan(self, limit: int, each_thread: bool) -> Array:
+        """A row for each trial: background, foreground, the range of threads in the foreground,
+        and about how many more join them at random."""
         random, threads = self._random, np.array(self._threads)
-        dense = [(choice, choice, 0, 0) for choice in _RANDOM] * min(32, max(limit // 12, 1))
+        dense = [(choice, choice, 0, 0, 0) for choice in _RANDOM] * min(32, max(limit // 16, 1))
+        # A wrong op near a tree's root may show only if both its sides stand out, and little else.
+        scattered = product(_BACKGROUNDS, (_ANY_BITS, _ANY_SPECIAL, _SMALL), [0], [-1], (2, 4, 8))
+        dense += random.permutation([*scattered] * 16)[: limit // 4].tolist()
         choices = range(_SPECIAL_COUNT + len(_RANDOM))
+        limit += 2 * len(threads) * each_thread
         pairs = np.array([(back, front) for back in choices for front in choices])
         lucky = random.choice(threads, len(pairs))
         sparse = [np.column_stack((pairs, lucky, lucky))]
@@ -103,7 +110,7 @@ class Trials:
             sparse.append(
                 np.column_stack(np.broadcast_arrays(back, front, threads, threads + more))
             )
-        rows = np.concatenate(sparse)
+        rows = np.pad(np.concatenate(sparse), ((0, 0), (0, 1)))
         # If not all fit: first one value everywhere, which shows wrong padding, then each thread
         # above and below the others, which shows a lost input.
         back, front = rows[:, 0], rows[:, 1]
@@ -112,27 +119,34 @@ class Trials:
         rows = rows[np.sort((-urgency).argsort()[: max(limit - len(dense), 0)])]
         return np.concatenate((rows, dense))[:limit]
 
-    def batches(self, limit: int, size: int) -> Iterator[tuple[int, Batch]]:
-        """At most `limit` trials, the plainest first, and the number in each batch."""
-        plan = self._plan(limit)
+    def batches(
+        self, limit: int, size: int, each_thread: bool = False
+    ) -> Iterator[tuple[int, Batch]]:
+        """At most `limit` trials, the plainest first, and the number in each batch.
+
+        `each_thread` adds enough for every thread to stand out, above and below the others.
+        """
+        plan = self._plan(limit, each_thread)
         for start in range(0, len(plan), size):
             rows = plan[start : start + size]
             yield len(rows), {i: self._fill(group, rows) for i, group in self.groups.items()}
 
     def _fill(self, group: _ArgumentInputs, rows: Array) -> Array:
-        back, front, low, high = rows.T.astype(np.int16)
+        back, front, low, high, more = rows.T.astype(np.int16)
         threads = group.threads[:, None].astype(np.int16)
-        choices = cast(Array, np.where((low <= threads) & (threads <= high), front, back))
+        stands_out = (low <= threads) & (threads <= high)
+        if more.any():
+            stands_out |= (
+                self._random.integers(len(self._threads), size=stands_out.shape, dtype=np.int32)
+                < more
+            )
+        choices = cast(Array, np.where(stands_out, front, back))
         bits = _specials(group.element).take(choices, mode="clip")
         for choice in _RANDOM:
             chosen = choices == choice
             if count := np.count_nonzero(chosen):
                 bits[chosen] = draw(group.element, choice, int(count), self._random)
         return bits
-
-    @property
-    def thread_count(self) -> int:
-        return len(self._threads)
 
     def _drawn(self, choice: int, signed: bool = False) -> Arguments:
         changes: dict[int, tuple[Array, Array]] = {}

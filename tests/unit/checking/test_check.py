@@ -340,3 +340,16 @@ def test_generic_is_checked_at_both_sizes():
 def test_refusals(options, message):
     with pytest.raises(Refusal, match=message):
         check(read(ROOT / "examples/softmax.mlir"), **options)
+
+
+@pytest.mark.parametrize(("kind", "neutral"), [("or", "%i0"), ("and", "%i_1")])
+def test_a_wrong_op_that_shows_only_if_two_distant_threads_stand_out(kind, neutral):
+    """It joins the first quarter of the lanes with the third."""
+    lowered = shuffles(f"{kind}i", distances=(1, 2, 4)).replace("%r =", "%own =") + "\n"
+    for n in range(4):
+        lowered += f"%q{n}, %ok{n} = gpu.shuffle idx %own, %i{8 * n}, %i32 : i32\n"
+    lowered += f"""%odd = arith.xori %q0, %q2 : i32
+        %far = arith.xori %odd, {neutral} : i32
+        %rest = arith.{kind}i %q1, %q3 : i32
+        %r = arith.{kind}i %far, %rest : i32"""
+    expect(judge(reduce(kind), lowered), WRONG)
