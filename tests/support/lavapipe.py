@@ -58,15 +58,11 @@ def generated(seed, lanes):
 
 
 def assert_same_results(case):
-    """Vulkan leaves the sign of a zero sum open."""
     module, expected, got = parse(case.text), case.arguments(), case.arguments()
     machine = {"block": case.block, "chip": "spirv", "subgroup_size": case.subgroup_size}
     launch(module, "kernel", expected, **machine)
     launch(module, "kernel", got, **machine, device="vulkan")
-    for (type, kinds), a, b in zip(case.rows, got[1::2], expected[1::2], strict=True):
-        if type.is_float and "add" in kinds:
-            sums = np.repeat([kind == "add" for kind in kinds], len(a) // len(kinds))
-            a[sums], b[sums] = a[sums] + type.dtype.type(0), b[sums] + type.dtype.type(0)
+    for a, b in zip(got, expected, strict=True):
         assert_same_bits(a, b)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from support import lavapipe
 from support.kernels import all_reduce, kernel, numbers, subgroup_reduce
-from support.values import Type, assert_same_bits
+from support.values import INTEGER_KINDS, Type, assert_same_bits
 from xdsl_gpu_reduce import Refusal, launch, lower, parse, read
 from xdsl_gpu_reduce.cli import main
 from xdsl_gpu_reduce.devices import vulkan
@@ -112,10 +112,10 @@ def test_float_arithmetic(element):
 
 
 def test_math_functions():
-    names = "exp exp2 log log2 log10 sqrt rsqrt sin cos tanh atan"
+    names = "exp exp2 log log2 log10 sqrt rsqrt sin cos tanh atan erf expm1 log1p"
     expressions = [f"{{r}} = math.{name} %y : {{t}}" for name in names.split()]
     expressions += ["{r} = math.powf %x, %y : {t}", "{r} = arith.divf %x, %y : {t}"]
-    x, y = np.float32([-2, -2, -2, 0, 1.5, 0.5]), np.float32([2, 3, 0.5, 2, 0.25, 60])
+    x, y = np.float32([-2, -2, -2, 0, 1.5, 0.5, 3]), np.float32([2, 3, 0.5, 2, 0.25, 60, 0.1])
     for text, got, right in elementwise("f32", expressions, x, y):
         np.testing.assert_allclose(got, right, rtol=1e-4, atol=1e-5, err_msg=text)
 
@@ -190,6 +190,15 @@ def test_a_loop_with_two_entries_and_the_threads_meet_behind_it():
     np.testing.assert_equal(got, right)
 
 
+@pytest.mark.parametrize("element", ["f16", "f32", "f64"])
+@pytest.mark.parametrize("reduction", [all_reduce, subgroup_reduce])
+def test_a_sum_of_negative_zeros_is_negative(reduction, element):
+    values = np.full(70, -0.0, Type(element).dtype)
+    for values[66:68] in (-0.0, -0.0), (-1, 1):
+        got, right = both(kernel(reduction(type=element), element), values, values + 1, block=70)
+        assert_same_bits(got[1], right[1])
+
+
 def test_one_array_as_two_arguments():
     rows = np.random.default_rng(0).normal(size=(3, 300)).astype(np.float32)
     right = np.exp(rows) / np.exp(rows).sum(1, keepdims=True)
@@ -208,16 +217,31 @@ IN_A_LOOP = f"""%r = scf.for %i = %c0 to %c3 step %c1 iter_args(%v = %x) -> i32 
   }}"""
 
 
+IN_A_DIVERGENT_LOOP = f"""%end = arith.andi %t, %c3 : index
+  %r = scf.for %i = %c0 to %end step %c1 iter_args(%v = %x) -> i32 {{
+    {all_reduce("compose", Type("i32"), "%v", "%next")}
+    scf.yield %next : i32
+  }}"""
+EVERY_KIND = "%s0 = arith.addi %x, %x : i32\n" + "".join(
+    all_reduce(kind, result=f"%{kind}") + f"%s{n + 1} = arith.addi %s{n}, %{kind} : i32\n"
+    for n, kind in enumerate(INTEGER_KINDS)
+).replace(f"%s{len(INTEGER_KINDS)}", "%r")
+
+
 @pytest.mark.needs_mlir
 @pytest.mark.parametrize(
     ("type", "body"),
     [
         ("f32", all_reduce("maxnumf", "f32", uniform="uniform")),
+        ("f32", all_reduce("add", "f32")),
         ("i32", IN_A_LOOP),
+        ("i32", IN_A_DIVERGENT_LOOP),
+        ("i32", EVERY_KIND),
+        ("i64", "%r = collective.scan subgroup maxsi %x : i64"),
         ("i64", all_reduce("compose", Type("i64"))),
         ("f32", subgroup_reduce("minimumf", "f32", uniform="uniform", cluster=(2, 2))),
     ],
-    ids=["maxnumf", "loop", "body", "cluster"],
+    ids=["maxnumf", "add", "loop", "divergent", "integer kinds", "scan", "body", "cluster"],
 )
 def test_mlirs_own_conversion(type, body, monkeypatch, tmp_path):
     """The chip and the block size come from SPIR-V's attributes."""
@@ -231,11 +255,12 @@ def test_mlirs_own_conversion(type, body, monkeypatch, tmp_path):
     path = str(tmp_path / "kernel.spv")
     run_tool("mlir-translate", "--no-implicit-module", "--serialize-spirv", "-o", path, stdin=inner)
     run_tool("spirv-val", "--target-env", "vulkan1.1", path)
+    assert vulkan.open_vulkan().subgroup_size == LANES  # Its probe needs its own binary.
     monkeypatch.setattr(Shader, "binary", lambda _: Path(path).read_bytes())
     values = (np.arange(70) * 37 % 70 - 80).astype(
         {"f": "f4", "i": f"i{int(type[1:]) // 8}"}[type[0]]
     )
-    if type == "f32":
+    if type == "f32" and "reduce add" not in body:
         values[3] = np.nan
     got, right = both(text, values, np.zeros_like(values), block=70)
     assert_same_bits(got[1], right[1])

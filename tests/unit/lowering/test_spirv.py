@@ -122,8 +122,11 @@ def test_a_target_environment_selects_the_chip_and_may_state_the_size():
 
 
 def test_lowering_twice_changes_nothing():
-    once = str(lowered(kernel(all_reduce("minsi") + "%id = gpu.subgroup_id : index", block=64)))
-    assert str(lowered(once)) == once
+    for kind, type in ("minsi", "i32"), ("add", "f32"):
+        once = str(
+            lowered(kernel(all_reduce(kind, type) + "%id = gpu.subgroup_id : index", type, 64))
+        )
+        assert str(lowered(once)) == once
 
 
 def test_a_cluster_must_fit_a_stated_size():

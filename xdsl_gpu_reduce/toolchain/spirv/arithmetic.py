@@ -1,7 +1,7 @@
 """The elementwise ops of `arith`, `index` and `math`, on one element."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
@@ -211,8 +211,44 @@ def _log10(a: Id) -> Id:
     return a.glsl("Log2").apply("FMul", number(a, math.log10(2)))
 
 
+def _polynomial(a: Id, *coefficients: float) -> Id:
+    """With no constant term: the first coefficient is that of `a`."""
+    total = number(a, 0)
+    for coefficient in reversed(coefficients):
+        total = total.apply("FAdd", number(a, coefficient)).apply("FMul", a)
+    return total
+
+
+def _near_zero(a: Id, series: Sequence[float], elsewhere: Id) -> Id:
+    is_small = a.glsl("FAbs").test("FOrdLessThan", number(a, 0.125))
+    return is_small.choose(_with_sign(_polynomial(a, *series), a), elsewhere)
+
+
+def _expm1(a: Id) -> Id:
+    series = [1 / math.factorial(n) for n in range(1, 7)]
+    return _near_zero(a, series, a.glsl("Exp").apply("FSub", number(a, 1)))
+
+
+def _log1p(a: Id) -> Id:
+    series = [-((-1) ** n) / n for n in range(1, 9)]
+    return _near_zero(a, series, a.apply("FAdd", number(a, 1)).glsl("Log"))
+
+
+def _erf(a: Id) -> Id:
+    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
+    one = number(a, 1)
+    t = one.apply("FDiv", _polynomial(a.glsl("FAbs"), 0.3275911).apply("FAdd", one))
+    factor = _polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+    tail = factor.apply("FMul", _negated(a.apply("FMul", a)).glsl("Exp"))
+    series = [2 / math.sqrt(math.pi) * each for each in (1, 0, -1 / 3, 0, 1 / 10, 0, -1 / 42)]
+    return _near_zero(a, series, _with_sign(one.apply("FSub", tail), a))
+
+
 _COMPOSED: dict[str, Callable[..., Id]] = {
     "powf": _power,
+    "erf": _erf,
+    "expm1": _expm1,
+    "log1p": _log1p,
     "tanh": _tanh,
     "log10": _log10,
 }

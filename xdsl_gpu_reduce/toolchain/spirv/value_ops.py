@@ -180,10 +180,7 @@ def _barrier(t: Translator, op: Operation) -> None:
     t.asm.do("ControlBarrier", scope, scope, semantics)
 
 
-_GROUP_OPS = {
-    "add": "Add", "mul": "Mul", "and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor",
-    "minui": "UMin", "maxui": "UMax",
-}  # fmt: skip
+_GROUP_OPS = {"add": "Add", "mul": "Mul", "minui": "UMin", "maxui": "UMax"}
 
 
 @translates("gpu", "subgroup_reduce")

@@ -14,6 +14,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir.types import element_bits, element_type, integer, is_vector, length
+from xdsl_gpu_reduce.lowering.backends.spirv.lanes import MINIMUM, reduce_lanes
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
@@ -22,7 +23,6 @@ from xdsl_gpu_reduce.lowering.plan.encoding import Encoding
 from xdsl_gpu_reduce.lowering.plan.kinds import EXTREMES, FLOAT_EXTREMES, SIGNED, ArithKind
 
 _INDEX = IndexType()
-MINIMUM = ArithKind("minui")
 
 
 class Items(ABC):
@@ -87,20 +87,20 @@ class _Key:
     def type(self) -> Attribute:
         if self.kind.name in ("addf", "mulf"):
             return self._element
-        return integer(max(self._bits, 32 if self._bits <= 32 else 64))
+        return integer(max(self.bits, 32 if self.bits <= 32 else 64))
 
     @property
     def _element(self) -> Attribute:
         return _scalar_types(self.source)[0]
 
     @property
-    def _bits(self) -> int:
+    def bits(self) -> int:
         return element_bits(self._element)
 
     def encode(self, emit: Emitter, value: SSAValue, one_nan: bool) -> SSAValue:
         if self.kind.name in ("addf", "mulf"):
             return value
-        bits, sign = Int(emit, value).cast("bitcast", integer(self._bits)), 1 << self._bits - 1
+        bits, sign = Int(emit, value).cast("bitcast", integer(self.bits)), 1 << self.bits - 1
         if self.source_kind.name in FLOAT_EXTREMES:
             if one_nan:
                 is_nan = (bits & sign - 1).compare("ugt", sign - 1 - abs(self._nan_shift))
@@ -115,7 +115,7 @@ class _Key:
     def decode(self, emit: Emitter, key: SSAValue) -> SSAValue:
         if self.kind.name in ("addf", "mulf"):
             return key
-        bits, sign = Int(emit, key).cast("trunci", integer(self._bits)), 1 << self._bits - 1
+        bits, sign = Int(emit, key).cast("trunci", integer(self.bits)), 1 << self.bits - 1
         if self.source_kind.name in FLOAT_EXTREMES:
             bits -= self._nan_shift
             bits = _flipped(bits, bits.compare("ult", sign))
@@ -169,7 +169,8 @@ class KindItems(Items):
 
     def across_lanes(self, emit: Emitter, scalars: Values) -> Values:
         """Combines those of a subgroup's active lanes."""
-        best = [reduce_lanes(emit, self._keys[0].kind, each) for each in scalars[: self._count]]
+        key = self._keys[0]
+        best = [reduce_lanes(emit, key.kind, each, key.bits) for each in scalars[: self._count]]
         ties = self._ties(emit, scalars, best)
         return [*best, *(reduce_lanes(emit, MINIMUM, index) for index in ties)]
 
@@ -181,11 +182,6 @@ class KindItems(Items):
             )
             for value, top, index in zip(scalars, best, scalars[self._count :], strict=False)
         ]
-
-
-def reduce_lanes(emit: Emitter, kind: ArithKind, value: SSAValue) -> SSAValue:
-    """Without `uniform`, which MLIR would make an instruction that Vulkan lacks."""
-    return emit.insert(gpu.SubgroupReduceOp(value, gpu.ReductionKind(kind.spelling)))[0]
 
 
 def _scalar_types(type: Attribute) -> list[Attribute]:

@@ -11,18 +11,22 @@ from xdsl.ir import Operation, SSAValue
 
 from xdsl_gpu_reduce.dialects import collective, gpu
 from xdsl_gpu_reduce.lowering.backends.spirv.items import (
-    MINIMUM,
     Items,
     KindItems,
     from_words,
     items_of,
-    reduce_lanes,
     to_words,
 )
+from xdsl_gpu_reduce.lowering.backends.spirv.lanes import (
+    MAXIMUM,
+    MINIMUM,
+    is_complete,
+    reduce_lanes,
+)
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
-from xdsl_gpu_reduce.lowering.plan.kinds import ArithKind
 
 _LANE_BITS = 7
 
@@ -78,9 +82,7 @@ def _thread_by_thread(
     def take_next(current: SSAValue, has_total: SSAValue, *total: SSAValue) -> Values:
         speaker = Int(emit, current)
         shown = emit.select_item(speaker.compare("eq", rank), words, zeros)
-        heard = from_words(
-            emit, [reduce_lanes(emit, ArithKind("ori"), w) for w in shown], items.types
-        )
+        heard = from_words(emit, [reduce_lanes(emit, MAXIMUM, w) for w in shown], items.types)
         counts = Int(emit, true)
         if bits is not None:
             counts &= Int(emit, ((speaker ^ lane) & ~bits & (1 << _LANE_BITS) - 1).compare("eq", 0))
@@ -106,6 +108,8 @@ def _thread_by_thread(
 def is_native(op: gpu.ReduceOp) -> bool:
     """Whether `op` is its own lowering."""
     if op.name != "gpu.subgroup_reduce" or op.uniform or op.size or op.kind in ("min", "max"):
+        return False
+    if not (kind := Combiner.of(op).kind) or not is_complete(op, kind):
         return False
     items = items_of(op)
     return isinstance(items, KindItems) and items.is_native and items.is_unchanged

@@ -23,14 +23,13 @@ from xdsl.ir import SSAValue
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import collective, gpu
 from xdsl_gpu_reduce.lowering.backends.spirv.items import (
-    MINIMUM,
     Items,
     KindItems,
     from_words,
     items_of,
-    reduce_lanes,
     to_words,
 )
+from xdsl_gpu_reduce.lowering.backends.spirv.lanes import MINIMUM, reduce_lanes
 from xdsl_gpu_reduce.lowering.backends.spirv.subgroup import built_in
 from xdsl_gpu_reduce.lowering.emit.emitter import Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
