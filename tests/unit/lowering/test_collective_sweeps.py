@@ -41,6 +41,14 @@ def test_block_sizes_unknown_to_the_compiler(chip, lanes, op, combiner):
     assert_lowered_right(Case(op, combiner), blocks, chip, lanes)
 
 
+@pytest.mark.parametrize(("chip", "lanes"), [("sm_80", 32), ("gfx942", 64)])
+@pytest.mark.parametrize("kind", ["add", "xor", "maxsi"])
+def test_a_scan_in_place_whose_last_share_is_partly_unwritten(chip, lanes, kind):
+    for op, size in ("scan", 99), ("exclusive", 395), ("scan", 1023):
+        case = Case(op, by_kind(kind, I32))
+        assert_lowered_right(case, [size], chip, lanes, known=True, tune="throughput")
+
+
 @pytest.mark.parametrize(("chip", "lanes"), [("sm_90", 32), ("gfx942", 64), ("gfx1100", 32)])
 def test_every_cluster_of_a_scan(chip, lanes):
     powers = [1 << n for n in range(lanes.bit_length())]

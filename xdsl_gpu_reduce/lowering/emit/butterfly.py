@@ -163,7 +163,7 @@ def scan_lanes(
         exclusive = [Maybe((scan.shortcut.apply(threads, item[0]),)) for item in items]
         inclusive = [combine(emit, a.item, b) for a, b in zip(exclusive, items, strict=True)]
     # Keeping the exclusive prefix beside the inclusive one needs no further move.
-    tracks = Wants.EXCLUSIVE in work.wants and not (work.can_subtract and scan.steps)
+    tracks = Wants.EXCLUSIVE in work.wants and not scan.subtracts
     tracks, sent = tracks and not scan.from_previous, inclusive
     for step in scan.steps:
         sent = sent if step.is_concurrent else inclusive

@@ -250,6 +250,7 @@ def _scans_in_place(
     base = everyone.run_by(subgroups) + loads + loads + Cycles(costs.load) + costs.addressing(4)
     base += combine_cycles(hardware, work, 2.3 * layout.per_lane * work.count, depth + 1)
     carries = replace(work, wants=Wants.EXCLUSIVE, are_flags=False)
-    for scan in lane_scans(hardware, carries, readers - 1, readers):
+    has_garbage = shape.size % layout.per_lane > 0
+    for scan in lane_scans(hardware, carries, readers - 1, readers, has_garbage):
         back = Readback(layout, _NOTHING, base + scan.cycles)
         yield Exchange(work, finish, 1, _NOTHING, back, back.cycles, scan)

@@ -46,6 +46,8 @@ class LaneScan:
     """Brings the total to every lane, if that is wanted."""
     from_previous: ScanStep | None = None
     """Makes the exclusive prefixes of the inclusive ones. Without it, the steps keep both."""
+    subtracts: bool = False
+    """An exclusive prefix is the inclusive one less the lane's own item."""
 
     @property
     def takes_any_lanes(self) -> bool:
@@ -53,21 +55,26 @@ class LaneScan:
 
 
 @cache
-def lane_scans(hardware: Hardware, work: Work, bits: int, lanes: int) -> tuple[LaneScan, ...]:
-    """Over the lanes that differ in `bits`. None if the chip cannot move values that far."""
+def lane_scans(
+    hardware: Hardware, work: Work, bits: int, lanes: int, has_garbage: bool = False
+) -> tuple[LaneScan, ...]:
+    """Over the lanes that differ in `bits`. None if the chip cannot move values that far.
+
+    With `has_garbage`, a lane whose own item is undefined still needs its exclusive prefix.
+    """
     costs, words, last, total = hardware.costs, work.count * work.words, None, Cycles()
     if Wants.TOTAL in work.wants and bits:
         if (last := find_move(hardware, bits, Route(lanes, bits, bits))) is None:
             return ()
         total = costs.move(last.price, words)
-    keeps_both = Wants.EXCLUSIVE in work.wants and not work.can_subtract
+    subtracts = work.can_subtract and not has_garbage
+    keeps_both = Wants.EXCLUSIVE in work.wants and not subtracts
     unit = lowest_bit(bits)
     shift = keeps_both and bits and _shift(hardware, lanes, bits, unit, lambda lane: lane - unit)
     found: list[LaneScan] = []
     for steps in _candidates(hardware, bits, lanes):
-        found.append(
-            LaneScan(_price(hardware, work, steps, 1 + keeps_both) + total, steps, None, last)
-        )
+        cycles = _price(hardware, work, steps, 1 + keeps_both) + total
+        found.append(LaneScan(cycles, steps, None, last, subtracts=subtracts))
         if shift:
             cycles = _price(hardware, work, steps, 1) + costs.move(shift.move.price, words) + total
             found.append(LaneScan(cycles, steps, None, last, shift))
