@@ -403,8 +403,10 @@ class _Generator:
                 f"arith.divui %n, {v}zero : index",
                 f"arith.subi {v}zero, %n overflow<nuw> : index",
                 f"arith.shli %c1, {v}many : index",
-                f"memref.dim %in0, {v}many : {self.memrefs[0]}",
             ]
+            # MLIR takes the sizes through the stack, in an address space that AMD lacks.
+            + [f"memref.dim %in0, {v}many : {self.memrefs[0]}"]
+            * ("private memory" in self.features)
         )
         entry = f"{v}if = arith.cmpi ne, {v}, %c0 : index\n    scf.if {v}if"
         if self.random.random() < 0.6:

@@ -10,7 +10,10 @@ def grown(shape, n, op):
         return "".join(map(piece, range(n)))
 
     def use(i):
-        return f"%r{i} = {FORMS[op]} : (i32) -> i32\nmemref.store %r{i}, %out[%t] : memref<?xi32>\n"
+        """It waits for the one before, since planning fused ops takes longer, up to a limit."""
+        return f"""%x{i} = memref.load %out[%t] : memref<?xi32>
+          %r{i} = {FORMS[op].replace("%x", f"%x{i}")} : (i32) -> i32
+          memref.store %r{i}, %out[%t] : memref<?xi32>\n"""
 
     def diamond(i):
         return f"cf.cond_br %if, ^a{i}, ^b{i}\n^a{i}:\n{use(i)}cf.br ^b{i}\n^b{i}:\n"

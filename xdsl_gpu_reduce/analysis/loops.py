@@ -7,12 +7,13 @@ and from there to wherever the loop can exit. A node's *join* is its post-domina
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 from xdsl.ir import Block, Region
 
 from xdsl_gpu_reduce.ir import cfg
 from xdsl_gpu_reduce.ir.ops import Is, op_is
+from xdsl_gpu_reduce.ir.structure import block_of, owner_of
 
 
 @dataclass(eq=False)
@@ -116,6 +117,21 @@ def topological(head: Block, blocks: set[Block]) -> list[Node]:
             is_loop = len(cycle) > 1 or block in cfg.successors(block)
             items.append(Cycle(block, cycle) if is_loop else block)
     return items
+
+
+def may_repeat(*blocks: Block) -> bool:
+    """Whether any of `blocks` can run more than once in one run of its function."""
+    nest_of = cache(LoopNest)
+    for block in blocks:
+        while True:
+            if block.prev_block and block.parent and block in nest_of(block.parent).outermost:
+                return True
+            if op_is(owner := owner_of(block), Is.FUNCTION):
+                break
+            if not op_is(owner, Is.SELECTION):
+                return True
+            block = block_of(owner)
+    return False
 
 
 def _loops_of(nodes: list[Node]) -> list[Cycle]:

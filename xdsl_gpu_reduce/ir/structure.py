@@ -3,7 +3,6 @@
 from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir import cfg
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 
 
@@ -39,13 +38,3 @@ def is_kernel(function: Operation) -> bool:
     is_marked = any(f"{owner}.kernel" in function.attributes for owner in ("gpu", "nvvm", "rocdl"))
     convention = function.properties.get("CConv")
     return is_marked or (convention is not None and "kernel" in str(convention))
-
-
-def may_repeat(block: Block) -> bool:
-    """Whether `block` can run more than once in one run of its function."""
-    while block not in cfg.reachable(block):
-        owner = owner_of(block)
-        if not op_is(owner, Is.SELECTION):
-            return not op_is(owner, Is.FUNCTION)
-        block = block_of(owner)
-    return True

@@ -6,10 +6,11 @@ from functools import cache, partial
 from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
+from xdsl_gpu_reduce.analysis.loops import may_repeat
 from xdsl_gpu_reduce.analysis.workgroup_memory import memory_use
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, may_repeat, terminator_of
+from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, terminator_of
 from xdsl_gpu_reduce.lowering.emit.backend import NativeBackend
 from xdsl_gpu_reduce.lowering.emit.buffers import KernelBuffer, ModuleBuffer, Reuse
 from xdsl_gpu_reduce.lowering.grouping import grouped
@@ -85,7 +86,7 @@ def allocate(program: Program, rounds: _Rounds) -> list[tuple[list[Site], Callab
 
 def _reuse(sites: Sequence[Site]) -> Reuse:
     blocks = {block_of(site.ops[0]) for site in sites}
-    repeats = any(map(may_repeat, blocks))
+    repeats = may_repeat(*blocks)
     if len(sites) <= 1 and (not repeats or sites[0].can_follow_itself):
         return Reuse.NOTHING
     # An odd number of exchanges in a loop would come back to the half that it just read.

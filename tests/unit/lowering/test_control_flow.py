@@ -293,6 +293,7 @@ def test_no_reduction_moves_across_an_unknown_op():
 
 def work(text, chip):
     """The number of calls that lowering makes, which unlike its time is the same on every run."""
+    lower(parse(text), chip)  # Fills the caches.
     module, calls = parse(text), 0
 
     def tally(frame, event, argument):
@@ -309,15 +310,15 @@ def work(text, chip):
 
 @pytest.mark.parametrize(
     ("shape", "op", "chip"),
-    # The cases of a switch would fuse, and planning takes longer for each, up to a limit.
-    [(shape, "all_reduce", "sm_80") for shape in SHAPES if shape != "cases"]
+    [(shape, "all_reduce", "sm_80") for shape in SHAPES]
     + [(shape, "subgroup_reduce", "sm_80") for shape in ("diamonds", "loops", "returns", "cases")]
     + [(shape, "subgroup_reduce", "gfx942") for shape in ("diamonds in a loop", "loops")],
 )
 def test_work_grows_in_step_with_the_input(shape, op, chip):
-    lower(parse(grown(shape, 2, op)), chip)  # Fills the caches.
-    small, middle, large = (work(grown(shape, n, op), chip) for n in (2, 6, 10))
-    assert large - middle < 1.01 * (middle - small)
+    small, middle, large = (
+        work(grown(shape, n, op), chip) for n in (2, 4, 6)
+    )  # Even: buffers alternate.
+    assert large - middle < 1.005 * (middle - small)
 
 
 def test_a_long_chain_of_calls():
