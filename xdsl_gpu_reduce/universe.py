@@ -8,12 +8,16 @@ from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
 from xdsl_gpu_reduce.overlay import install
-from xdsl_gpu_reduce.overlay.process import print_refusals_plainly
+from xdsl_gpu_reduce.overlay.process import collect_garbage_rarely, print_refusals_plainly
 
 
 def _pass(class_name: str) -> Callable[[], type[ModulePass]]:
     def load() -> type[ModulePass]:
+        from xdsl_gpu_reduce.overlay.fast.repeats import patch_repeats
+
         print_refusals_plainly()
+        collect_garbage_rarely()
+        patch_repeats()
         return getattr(import_module("xdsl_gpu_reduce.passes"), class_name)
 
     return load

@@ -7,6 +7,7 @@ from io import StringIO
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.printer import Printer
 
+from xdsl_gpu_reduce.ir.forms import Lines
 from xdsl_gpu_reduce.ir.spelling import SourceFile, spelling_of
 
 _FAITHFUL_DIALECTS = ("amdgpu", "arith", "collective", "gpu", "index", "math", "nvvm", "rocdl")
@@ -60,12 +61,13 @@ class _Writer(Printer):
         self._generic, self._positions = generic, positions
         self._block_counts: dict[str, int] = {}
         self._names: dict[SSAValue | Block, str] = {}
+        self._lines = Lines(self, self._names)
         # By identity, since 0.0 equals -0.0. Holding the attribute keeps its id in use.
         self._texts: dict[int, tuple[str, Attribute]] = {}
 
     def print_op(self, op: Operation) -> None:
         self.print_generic_format = self._generic or not _has_faithful_syntax(op)
-        super().print_op(op)
+        self._lines.print_op(op, super().print_op)
         if self._positions:
             self.print_string(f" {op.location}")
         else:
@@ -97,12 +99,10 @@ class _Writer(Printer):
         if spelling := spelling_of(attribute):
             self.spellings[spelling.file].append(spelling.text)
             return spelling.text
-        start = self.text.tell()
+        stream, self.stream = self.stream, (text := StringIO())
         super().print_attribute(attribute)
-        self.text.seek(start)
-        text = self.text.read()
-        self.text.seek(start)  # The caller writes it again, over itself.
-        return text
+        self.stream = stream
+        return text.getvalue()
 
     def print_ssa_value(self, value: SSAValue) -> str:
         name = self._names.get(value) or self._name(value, self.ssa_names, "")

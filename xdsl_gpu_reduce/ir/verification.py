@@ -8,9 +8,9 @@ from xdsl.traits import IsTerminator, NoTerminator
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.cfg import dominators
+from xdsl_gpu_reduce.ir.forms import form_of
 
 _CAUSE_WIDTH = 300
-_SELF_CONTAINED = ("arith.", "math.", "index.", "memref.load", "memref.store")
 
 Excuse = Callable[[Operation], bool]
 """Asked about an op that fails its own verifier; says whether to go on."""
@@ -27,23 +27,15 @@ def verify_ops(root: Operation, excuse: Excuse | None = None) -> None:
     valid: set[object] = set()
     for op in root.walk(region_first=True):
         _verify_place(op)
-        if (shape := _shape(op)) in valid:
+        if (form := form_of(op)) in valid:
             continue
         try:
             op.verify_()
-            valid.add(shape)
+            valid.add(form)
         except Exception as error:  # Some of xDSL's verifiers raise a bare `Exception`, or assert.
             if excuse is None or not excuse(op):
                 raise Refusal(cause(error), op) from None
         verify_passed_values(op)
-
-
-def _shape(op: Operation) -> object:
-    """All that the verifier of `op` looks at. The reader shares equal types and properties."""
-    if op.regions or not op.name.startswith(_SELF_CONTAINED):
-        return op
-    held = (*op.operand_types, *op.result_types, *op.properties.values(), *op.attributes.values())
-    return type(op), len(op.results), *op.properties, *op.attributes, *map(id, held)
 
 
 def _verify_place(op: Operation) -> None:

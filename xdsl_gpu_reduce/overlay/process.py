@@ -1,5 +1,6 @@
 """The settings that we change for the whole Python process."""
 
+import atexit
 import gc
 import sys
 from functools import cache
@@ -11,9 +12,11 @@ def deepen_stack() -> None:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 4000))
 
 
+@cache
 def collect_garbage_rarely() -> None:
     """IR is a great many objects that live on, so frequent collections find nothing."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)  # Nor is it worth taking apart on the way out.
 
 
 @cache

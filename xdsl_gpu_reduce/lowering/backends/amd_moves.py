@@ -30,7 +30,7 @@ def amd_moves(route: Route, features: Feature) -> Iterator[Move]:
     """The instructions that might serve `route`, best first."""
     first = route.source(route.readers[1])
     if Feature.ROW_DPP in features:
-        quad = [route.source(lane) & 3 for lane in range(4)]
+        quad = tuple(route.source(lane) & 3 for lane in range(4))
         yield _dpp("quad_perm", quad, lambda lane: lane & ~3 | quad[lane & 3])
         yield _dpp("row_half_mirror", None, lambda lane: lane ^ 7)
         yield _dpp("row_mirror", None, lambda lane: lane ^ 15)
@@ -87,12 +87,13 @@ def bpermute(threads: Threads, word: SSAValue, lane: Int) -> SSAValue:
 
 
 # With full masks and `bound_ctrl`, LLVM folds a DPP move into the instruction that uses it.
+_ALL, _BOUND_CTRL = 0xF, True
 
 
-def _dpp(kind: str, argument: list[int] | int | None, source: Callable[[int], int]) -> Move:
+def _dpp(kind: str, argument: tuple[int, ...] | int | None, source: Callable[[int], int]) -> Move:
     def read(threads: Threads, word: SSAValue) -> SSAValue:
-        op = amdgpu.DPPOp(word, word, amdgpu.DPPPerm(kind), argument, bound_ctrl=True)
-        return threads.emit.insert(op)[0]
+        options = amdgpu.DPPPerm(kind), argument, _ALL, _ALL, _BOUND_CTRL
+        return threads.emit.build(amdgpu.DPPOp, (word, word), *options)
 
     return Read(source, _DPP, read, _SCALARS)
 
@@ -101,7 +102,7 @@ def _raw_dpp(control: int, source: Callable[[int], int]) -> Read:
     """For the controls that `amdgpu.dpp` cannot spell."""
 
     def read(threads: Threads, word: SSAValue) -> SSAValue:
-        return threads.emit.insert(rocdl.UpdateDPPOp(word, word, control, bound_ctrl=True))[0]
+        return threads.emit.build(rocdl.UpdateDPPOp, (word, word), control, _ALL, _ALL, _BOUND_CTRL)
 
     return Read(source, _DPP, read, (f32,))
 
@@ -110,7 +111,7 @@ def _filling(control: int, rows: int, source: Callable[[int], int]) -> Move:
     """A shift or a broadcast. A lane with no source, or outside `rows`, keeps `old`."""
 
     def fill(threads: Threads, word: SSAValue, old: SSAValue) -> SSAValue:
-        return threads.emit.insert(rocdl.UpdateDPPOp(old, word, control, rows))[0]
+        return threads.emit.build(rocdl.UpdateDPPOp, (old, word), control, rows)
 
     return Fill(source, _DPP, _raw_dpp(control, source).read, (f32,), fill=fill)
 

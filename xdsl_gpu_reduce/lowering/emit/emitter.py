@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     IntegerType,
     LocationAttr,
+    UnknownLoc,
     VectorType,
     i32,
 )
@@ -30,11 +31,15 @@ from xdsl_gpu_reduce.dialects.scf import ExecuteRegionOp
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.types import is_vector
 from xdsl_gpu_reduce.overlay import register
+from xdsl_gpu_reduce.overlay.fast.building import create
 
 Values = Sequence[SSAValue]
 Item = tuple[SSAValue, ...]
 """The values that are combined as one: a sum's single value, or an argmax's value and index."""
 PRIVATE = gpu.AddressSpaceAttr(gpu.AddressSpace.PRIVATE)
+_NOWHERE = UnknownLoc()
+_models: dict[Hashable, tuple[type[Operation], Attribute, dict[str, Attribute]]] = {}
+"""What `Emitter.build` has seen constructors make: the class, the result and the properties."""
 
 
 @cache
@@ -99,18 +104,34 @@ class Emitter:
             self.rewriter.operation_insertion_handler.pop()
 
     def insert(self, op: Operation) -> tuple[OpResult, ...]:
+        return self._insert(op, self.point)
+
+    def _insert(self, op: Operation, point: InsertPoint) -> tuple[OpResult, ...]:
         if self.location is not None:
             op.location = self.location
-        return tuple(self.rewriter.insert(op, self.point).results)
+        return self.rewriter.insert(op, point).results
+
+    def build(
+        self, op_class: Callable[..., Operation], operands: Values, *options: Hashable
+    ) -> SSAValue:
+        """`op_class(*operands, *options)`. Constructors are slow, so it copies an earlier op."""
+        key = (op_class, options, *(value.type for value in operands))
+        if model := _models.get(key):
+            op = create(model[0], operands, model[1], model[2].copy(), _NOWHERE)
+        else:
+            op = op_class(*operands, *options)
+            assert tuple(op.operands) == tuple(operands) and not op.attributes
+            _models[key] = type(op), op.results[0].type, op.properties.copy()
+        return self.insert(op)[0]
 
     def effect(self, name: str, operands: Values = (), **properties: Attribute) -> None:
-        self.insert(_create(name, operands, (), properties))
+        self.insert(_create(name, operands, None, properties))
 
     def value(
         self, name: str, operands: Values, result: Attribute, /, **properties: Attribute
     ) -> SSAValue:
         """An op that must stay where it is put."""
-        return self.insert(_create(name, operands, (result,), properties))[0]
+        return self.insert(_create(name, operands, result, properties))[0]
 
     def pure(
         self, name: str, operands: Values, result: Attribute, /, **properties: Attribute
@@ -118,22 +139,24 @@ class Emitter:
         if not self._invariant.issuperset(operands):
             return self.value(name, operands, result, **properties)
         key = (name, result, *operands, *properties.values())
-        return self.once(key, lambda: _create(name, operands, (result,), properties))
+        return self.once(key, lambda: _create(name, operands, result, properties))
 
     def once(self, key: Hashable, build: Callable[[], Operation]) -> SSAValue:
         """The result of the op that `build` makes, the first time, at the top of the function."""
         if (found := self._shared.get(key)) is None:
             op = build()
-            with self.at_top():
-                found = self._shared[key] = self.insert(op)[0]
+            found = self._shared[key] = self._insert(op, self._end_of_prologue())[0]
             self._prologue.append(op)
             self._invariant.add(found)
         return found
 
     def at_top(self) -> AbstractContextManager[None]:
+        return self.at(self._end_of_prologue())
+
+    def _end_of_prologue(self) -> InsertPoint:
         if self._prologue:
-            return self.at(InsertPoint.after(self._prologue[-1]))
-        return self.at(self._top or InsertPoint.at_start(self._entry))
+            return InsertPoint.after(self._prologue[-1])
+        return self._top or InsertPoint.at_start(self._entry)
 
     def constant(self, number: float, type: Attribute = i32) -> SSAValue:
         # By its text, because 0.0 == -0.0 and NaN != NaN.
@@ -143,7 +166,7 @@ class Emitter:
         if is_vector(type) and not (repr(number) == "0" and _is_bytes(type.element_type)):
             return self.pure("vector.broadcast", [self.constant(number, type.element_type)], type)
         properties = {"value": _attribute(number, *key)}
-        return self.once(key, lambda: _create("arith.constant", (), (type,), properties))
+        return self.once(key, lambda: _create("arith.constant", (), type, properties))
 
     def select(self, condition: SSAValue, yes: SSAValue, no: SSAValue) -> SSAValue:
         return yes if yes is no else self.pure("arith.select", (condition, yes, no), yes.type)
@@ -261,12 +284,10 @@ class Emitter:
 
 
 def _create(
-    name: str, operands: Values, results: Sequence[Attribute], properties: dict[str, Attribute]
+    name: str, operands: Values, result: Attribute | None, properties: dict[str, Attribute]
 ) -> Operation:
     op_class, defaults = _definition(name)
-    return op_class.create(
-        operands=operands, result_types=results, properties=defaults | properties
-    )
+    return create(op_class, operands, result, defaults | properties, _NOWHERE)
 
 
 def _is_bytes(type: Attribute) -> bool:
