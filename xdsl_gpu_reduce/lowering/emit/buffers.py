@@ -10,23 +10,26 @@ at a barrier of their own first. So do those of a kernel that has no room for tw
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
 from itertools import count
+from typing import cast
 
 from xdsl.dialects import memref as stock_memref
-from xdsl.dialects.builtin import MemRefType, StringAttr, i8, i32
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, StringAttr, i8, i32, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from xdsl_gpu_reduce.dialects import gpu, memref, vector
-from xdsl_gpu_reduce.ir.types import vector_of, word_count
+from xdsl_gpu_reduce.ir.ops import constant_int
+from xdsl_gpu_reduce.ir.types import element_bits, vector_of, word_count
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend, NativeBackend
-from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
-from xdsl_gpu_reduce.lowering.emit.integers import Int
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
+from xdsl_gpu_reduce.lowering.emit.integers import INDEX, Int
 from xdsl_gpu_reduce.lowering.plan.work import is_stored_as_is
 
 _ALIGNMENT = 16
@@ -39,22 +42,31 @@ class Slot:
 
     buffer: SSAValue
     offset: Int
+    fixed: int = 0
+    """Bytes on top of `offset`."""
     aligned: int = _ALIGNMENT
     """The address is a multiple of this."""
+    views: dict[Hashable, SSAValue] = field(default_factory=dict[Hashable, SSAValue])
+    """Shared by the slots of one exchange. MLIR makes a dozen ops of each view."""
 
     def plus(self, index: Int | int, step: int) -> "Slot":
-        multiple = index * step if isinstance(index, int) else 0 if index.is_zero else step
-        return Slot(self.buffer, self.offset + index * step, math.gcd(self.aligned, multiple))
+        number = index if isinstance(index, int) else constant_int(index.value)
+        if number is None:
+            offset, fixed, multiple = self.offset + index * step, self.fixed, step
+        else:
+            offset, fixed, multiple = self.offset, self.fixed + number * step, number * step
+        return Slot(self.buffer, offset, fixed, math.gcd(self.aligned, multiple), self.views)
 
     def store(self, *values: SSAValue) -> None:
         emit, parts = self.offset.emit, list(values)
         if not is_stored_as_is(values[0].type):
             parts = [word for value in values for word in packing.to_words(emit, value)]
+        address = self._address(parts[0].type, len(parts))
         if len(parts) == 1:
-            emit.effect("memref.store", [parts[0], self._view(parts[0].type)])
+            emit.effect("memref.store", [parts[0], *address])
         else:
-            whole, view = packing.from_elements(emit, parts), self._view(parts[0].type, len(parts))
-            emit.insert(vector.StoreOp(whole, view, [Int.of(emit, 0).index()], self.aligned))
+            whole = packing.from_elements(emit, parts)
+            emit.effect("vector.store", [whole, *address], alignment=_bytes(self.aligned))
 
     def load(self, type: Attribute, count: int = 1) -> list[SSAValue]:
         emit = self.offset.emit
@@ -64,14 +76,24 @@ class Slot:
             starts = range(0, len(words), each)
             return [packing.from_words(emit, words[n : n + each], type) for n in starts]
         if count == 1:
-            return [emit.value("memref.load", [self._view(type)], type)]
-        view, first = self._view(type, count), [Int.of(emit, 0).index()]
-        (whole,) = emit.insert(vector.LoadOp(view, first, vector_of(type, count), self.aligned))
-        return packing.elements(emit, whole)
+            return [emit.value("memref.load", self._address(type, 1), type)]
+        return packing.elements(emit, self.load_vector(type, count))
 
-    def _view(self, element: Attribute, *shape: int) -> SSAValue:
-        operands = (self.buffer, self.offset.index())
-        return self.offset.emit.value("memref.view", operands, _shared(element, *shape))
+    def load_vector(self, element: Attribute, count: int) -> SSAValue:
+        """Of elements that are stored as they are."""
+        address, type = self._address(element, count), vector_of(element, count)
+        return self.offset.emit.value("vector.load", address, type, alignment=_bytes(self.aligned))
+
+    def _address(self, element: Attribute, count: int) -> Values:
+        """A view and an index. A view reaches as far as the furthest access in its block."""
+        emit, index = self.offset.emit, self.fixed * 8 // element_bits(element)
+        key, type = (emit.point.block, self.offset.value, element), _shared(element, index + count)
+        if (view := self.views.get(key)) is None:
+            view = emit.value("memref.view", (self.buffer, self.offset.index()), type)
+        elif cast(MemRefType, view.type).get_shape()[0] < index + count:
+            view = emit.rewriter.replace_value_with_new_type(view, type)
+        self.views[key] = view
+        return view, emit.constant(index, INDEX)
 
 
 class Reuse(Enum):
@@ -142,6 +164,11 @@ def _attribution(emit: Emitter, kernel: gpu.KernelOp, size: int) -> SSAValue:
     table = emit.once(memory, lambda: vector.TypeCastOp(memory, _shared(i8, rows, _ALIGNMENT)))
     flat = stock_memref.ReinterpretCastOp.from_dynamic
     return emit.once(table, lambda: flat(table, [0], [size], [1], _shared(i8, size)))
+
+
+@cache
+def _bytes(count: int) -> Attribute:
+    return IntegerAttr(count, i64)
 
 
 @cache

@@ -38,8 +38,9 @@ Item = tuple[SSAValue, ...]
 """The values that are combined as one: a sum's single value, or an argmax's value and index."""
 PRIVATE = gpu.AddressSpaceAttr(gpu.AddressSpace.PRIVATE)
 _NOWHERE = UnknownLoc()
-_models: dict[Hashable, tuple[type[Operation], Attribute, dict[str, Attribute]]] = {}
-"""What `Emitter.build` has seen constructors make: the class, the result and the properties."""
+_classes: dict[Hashable, type[Operation]] = {}
+_models: dict[Hashable, tuple[type[Operation], Sequence[Attribute], dict[str, Attribute]]] = {}
+"""What `Emitter.build` has seen constructors make: the class, the results and the properties."""
 
 
 @cache
@@ -121,17 +122,20 @@ class Emitter:
         else:
             op = op_class(*operands, *options)
             assert tuple(op.operands) == tuple(operands) and not op.attributes
-            _models[key] = type(op), op.results[0].type, op.properties.copy()
+            _models[key] = type(op), op.result_types, op.properties.copy()
         return self.insert(op)[0]
 
     def effect(self, name: str, operands: Values = (), **properties: Attribute) -> None:
-        self.insert(_create(name, operands, None, properties))
+        self.insert(_create(name, operands, (), properties))
 
     def value(
         self, name: str, operands: Values, result: Attribute, /, **properties: Attribute
     ) -> SSAValue:
         """An op that must stay where it is put."""
-        return self.insert(_create(name, operands, result, properties))[0]
+        return self.insert(_create(name, operands, (result,), properties))[0]
+
+    def values(self, name: str, operands: Values, results: Sequence[Attribute]) -> Values:
+        return self.insert(_create(name, operands, results, {}))
 
     def pure(
         self, name: str, operands: Values, result: Attribute, /, **properties: Attribute
@@ -139,7 +143,7 @@ class Emitter:
         if not self._invariant.issuperset(operands):
             return self.value(name, operands, result, **properties)
         key = (name, result, *operands, *properties.values())
-        return self.once(key, lambda: _create(name, operands, result, properties))
+        return self.once(key, lambda: _create(name, operands, (result,), properties))
 
     def once(self, key: Hashable, build: Callable[[], Operation]) -> SSAValue:
         """The result of the op that `build` makes, the first time, at the top of the function."""
@@ -166,7 +170,7 @@ class Emitter:
         if is_vector(type) and not (repr(number) == "0" and _is_bytes(type.element_type)):
             return self.pure("vector.broadcast", [self.constant(number, type.element_type)], type)
         properties = {"value": _attribute(number, *key)}
-        return self.once(key, lambda: _create("arith.constant", (), type, properties))
+        return self.once(key, lambda: _create("arith.constant", (), (type,), properties))
 
     def select(self, condition: SSAValue, yes: SSAValue, no: SSAValue) -> SSAValue:
         return yes if yes is no else self.pure("arith.select", (condition, yes, no), yes.type)
@@ -219,7 +223,10 @@ class Emitter:
     ) -> Values:
         then_region, types = self.region(then)
         else_region = self.region(otherwise)[0] if otherwise else Region()
-        return self.insert(scf.IfOp(condition, types, then_region, else_region))
+        regions = then_region, else_region
+        return self.insert(
+            scf.IfOp.create(operands=[condition], result_types=types, regions=regions)
+        )
 
     def branch_items(
         self,
@@ -284,10 +291,17 @@ class Emitter:
 
 
 def _create(
-    name: str, operands: Values, result: Attribute | None, properties: dict[str, Attribute]
+    name: str, operands: Values, results: Sequence[Attribute], properties: dict[str, Attribute]
 ) -> Operation:
     op_class, defaults = _definition(name)
-    return create(op_class, operands, result, defaults | properties, _NOWHERE)
+    properties = defaults | properties
+    # What is registered may be a factory, which takes our class where the stock one will not do.
+    key = (name, *properties, *[type(value.type) for value in operands])
+    if made := _classes.get(key):
+        return create(made, operands, results, properties, _NOWHERE)
+    op = op_class.create(operands=operands, result_types=results, properties=properties)
+    _classes[key] = type(op)
+    return op
 
 
 def _is_bytes(type: Attribute) -> bool:

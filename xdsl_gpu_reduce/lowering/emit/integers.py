@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl_gpu_reduce.ir.ops import constant_int
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 
-_INDEX = IndexType()
+INDEX = IndexType()
 _PREDICATES = {name: IntegerAttr(n, i64) for n, name in enumerate(CMPI_COMPARISON_OPERATIONS)}
 # The op's name, then how it folds, and the right operand that changes nothing.
 _FOLDS: dict[str, tuple[Callable[[int, int], int], int]] = {
@@ -64,8 +64,8 @@ class Int:
 
     def index(self) -> SSAValue:
         if (number := constant_int(self.value)) is not None:
-            return self.emit.constant(number, _INDEX)
-        return self.cast("index_castui", _INDEX).value
+            return self.emit.constant(number, INDEX)
+        return self.cast("index_castui", INDEX).value
 
     def _operand(self, other: "Int | int") -> SSAValue:
         return other.value if isinstance(other, Int) else self.emit.constant(other, self.value.type)

@@ -81,7 +81,11 @@ def map_words(
 
 
 def elements(emit: Emitter, value: SSAValue) -> list[SSAValue]:
-    return [take(emit, value, start, 1) for start in range(length(value.type))]
+    if length(value.type) == 1:
+        return [take(emit, value, 0, 1)]
+    return list(
+        emit.values("vector.to_elements", [value], [element_type(value.type)] * length(value.type))
+    )
 
 
 def from_elements(emit: Emitter, values: Values) -> SSAValue:

@@ -15,7 +15,7 @@ require(Operation, "_operands _operand_uses _successors _successor_uses regions"
 def create(
     op_class: type[Operation],
     operands: Sequence[SSAValue],
-    result: Attribute | None,
+    results: Sequence[Attribute],
     properties: dict[str, Attribute],
     location: LocationAttr,
 ) -> Operation:
@@ -25,6 +25,6 @@ def create(
     op._operand_uses = uses = tuple([Use(op, index) for index in range(len(operands))])
     for operand, use in zip(operands, uses, strict=True):
         operand.add_use(use)
-    op.results = SSAValues(() if result is None else (OpResult(result, op, 0),))
+    op.results = SSAValues([OpResult(type, op, index) for index, type in enumerate(results)])
     op.properties, op.attributes, op.location = properties, {}, location
     return op

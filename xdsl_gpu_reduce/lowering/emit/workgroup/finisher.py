@@ -20,7 +20,7 @@ from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.bundles import Bundle, Combined
 from xdsl_gpu_reduce.lowering.emit.butterfly import run_schedule, scan_lanes
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
-from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item
+from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.emit.workgroup.partials import (
@@ -47,25 +47,27 @@ def finish(
     lane = number >> log2(plan.readback.spacing)
     inside, results = threads.with_active((1 << lanes) - 1), _results(plan, arrays)
 
-    def work() -> Sequence[Item]:
+    def totals() -> Sequence[Item]:
         if plan.scan:
-            totals = _scan_in_place(inside, each, plan.scan, arrays, lane)
-        elif threads.shape.size:
+            return _scan_in_place(inside, each, plan.scan, arrays, lane)
+        if threads.shape.size:
             partials = -(-threads.shape.size // plan.group_size)
-            totals = list(fold_partials(backend, inside, each, arrays, lane, partials).values())
-        else:
-            totals = _in_a_loop(backend, threads, each, arrays)
-        if plan.finish is Finish.FIRST_THREAD:
-            return totals
-        for row, item in enumerate(totals if plan.result_slots else ()):
+            return list(fold_partials(backend, inside, each, arrays, lane, partials).values())
+        return _in_a_loop(backend, threads, each, arrays)
+
+    def store() -> Values:
+        found = totals()
+        for row, item in enumerate(found if plan.result_slots else ()):
             results.store(row, lane, item)  # From all lanes, which saves a test.
         return ()
 
     def nothing() -> list[Item]:
-        count = each.work.count * (plan.finish is Finish.FIRST_THREAD)
-        return [tuple(emit.constant(0, t) for t in each.work.types) for _ in range(count)]
+        return [tuple(emit.constant(0, t) for t in each.work.types)] * each.work.count
 
-    return emit.branch_items(number.compare("ult", lanes), work, nothing)
+    if plan.finish is Finish.FIRST_THREAD:
+        return emit.branch_items(number.compare("ult", lanes), totals, nothing)
+    emit.branch(number.compare("ult", lanes), store)
+    return []
 
 
 def sink_users(threads: Threads, branch: scf.IfOp) -> None:

@@ -14,12 +14,13 @@ from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.buffers import Slot
 from xdsl_gpu_reduce.lowering.emit.bundles import Bundle
 from xdsl_gpu_reduce.lowering.emit.butterfly import Held, run_schedule
-from xdsl_gpu_reduce.lowering.emit.combiner import Maybe
+from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
 from xdsl_gpu_reduce.lowering.emit.emitter import Item, Values
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
 from xdsl_gpu_reduce.lowering.plan.exchange import Exchange, array_size
 from xdsl_gpu_reduce.lowering.plan.readback import PartialLayout, widest_load
+from xdsl_gpu_reduce.lowering.plan.work import is_stored_as_is
 
 
 class Arrays:
@@ -50,6 +51,17 @@ class Arrays:
             tuple(packing.from_words(at.emit, [*islice(words, word_count(t))], t) for t in types)
             for _ in range(count)
         ]
+
+    def load_share(
+        self, combine: Combiner, row: int, at: Int, count: int, loads: Sequence[int]
+    ) -> list[Item]:
+        """Items with the same fold as those of `load`, for each `plus` in `loads`."""
+        type, *more = self._work.types
+        if more or combine.body or count == 1 or not is_stored_as_is(type):
+            return [item for plus in loads for item in self.load(row, at, count, plus)]
+        slots = (self._slot(row, 0, at, plus, count) for plus in loads)
+        (folded,) = combine.fold(at.emit, [(slot.load_vector(type, count),) for slot in slots])
+        return [(each,) for each in packing.elements(at.emit, folded)]
 
     def _slot(self, row: int, field: int, at: Int, plus: int, count: int) -> Slot:
         step = count * self._work.sizes[field]
@@ -89,16 +101,26 @@ def fold_partials(
     first = (lane >> log2(side_by_side)) * step
     left = cache(lambda: (Int.of(emit, count) if isinstance(count, int) else count) - first)
 
+    loads, apart = range(-(-layout.per_lane // run)), 1 if layout.in_runs else layout.lanes
+    places = [
+        load * run * (1 if layout.in_runs else layout.readers) + n
+        for load in loads
+        for n in range(run)
+    ]
+
+    def is_certain(place: int) -> bool:
+        return isinstance(count, int) and place + (layout.readers - 1) * step < count
+
     def share(row: int) -> Sequence[Item]:
-        found: list[Maybe] = []
-        for load in range(-(-layout.per_lane // run)):
-            offset = load * run * (1 if layout.in_runs else layout.readers)
-            items = arrays.load(row, start, run, load * (1 if layout.in_runs else layout.lanes))
-            for place, item in enumerate(items[: layout.per_lane - load * run], offset):
-                if isinstance(count, int) and place + (layout.readers - 1) * step < count:
-                    found.append(Maybe(item))
-                elif not isinstance(count, int) or place < count:
-                    found.append(Maybe(item, left().compare("sgt", place)))
+        if len(places) == layout.per_lane and is_certain(places[-1]):
+            items = arrays.load_share(combine, row, start, run, [load * apart for load in loads])
+            return [combine.fold(emit, items)] if combine.body else items
+        items = [item for load in loads for item in arrays.load(row, start, run, load * apart)]
+        found = [
+            Maybe(item, None if is_certain(place) else left().compare("sgt", place))
+            for place, item in zip(places, items[: layout.per_lane], strict=False)
+            if not isinstance(count, int) or place < count
+        ]
         if combine.body:
             return [combine.fold_some(emit, found)]
         return [combine.padded(emit, some).item for some in found]
@@ -147,17 +169,13 @@ def fold_in_a_loop(
     side_by_side, step = layout.values_per_load, lanes * max(loads, 1)
     run = 1 if combine.body else layout.per_load if side_by_side > 1 else widest_load(work)
 
-    def load(index: int, at: Int) -> list[Item]:
-        row, value = divmod(index, side_by_side)
-        if side_by_side > 1:
-            return arrays.load(row, at * side_by_side, run, value)
-        return arrays.load(row, at, run)
-
     def fold(index: int, at: Int, left: Int) -> Item:
+        row, value = divmod(index, side_by_side)
+        at *= side_by_side
         if loads:
-            items = (item for n in range(loads) for item in load(index, at + n * lanes))
-            return combine.fold(emit, list(items))
-        items = enumerate(load(index, at))
+            pluses = [value + n * lanes * side_by_side for n in range(loads)]
+            return combine.fold(emit, arrays.load_share(combine, row, at, run, pluses))
+        items = enumerate(arrays.load(row, at, run, value))
         return combine.fold_some(emit, [Maybe(item, left.compare("sgt", n)) for n, item in items])
 
     def any_left(_at: SSAValue, left: SSAValue, *_: SSAValue) -> SSAValue:
