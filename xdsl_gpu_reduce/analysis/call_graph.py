@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import cast
 
 from xdsl.dialects.builtin import (
@@ -134,11 +134,17 @@ def _stated_shape(function: Operation) -> BlockShape | None:
     if isinstance(function, gpu.LaunchOp):
         return _launch_shape(function)
     for name in _SHAPES:
-        if isa(known := function.get_attr_or_prop(name), DenseArrayBase[IntegerType]):
-            return BlockShape((*known.get_values(), 1, 1)[:3])
+        if (known := function.get_attr_or_prop(name)) and (dims := _integers(known)) is not None:
+            return BlockShape((*dims, 1, 1)[:3])
     abi = str(function.attributes.get("spirv.entry_point_abi", ""))
     stated = re.search(r"workgroup_size = \[(\d+), (\d+), (\d+)\]", abi)
     return BlockShape(tuple(map(int, stated.groups()))) if stated else None
+
+
+@cache
+def _integers(attribute: Attribute) -> tuple[int, ...] | None:
+    """Cached, since `isa` is slow."""
+    return attribute.get_values() if isa(attribute, DenseArrayBase[IntegerType]) else None
 
 
 def _references(attributes: Iterable[Attribute]) -> Iterator[SymbolRefAttr]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from xdsl.dialects import arith, llvm
+from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     AnyFloat,
     ComplexType,
@@ -135,21 +135,21 @@ def can_be_uniform(type: Attribute) -> bool:
 
     An address in private memory does not, nor need a fragment of a matrix or any unknown type.
     """
+    if isinstance(type, IntegerType | IndexType | ComplexType | AnyFloat):
+        return True
+    if isinstance(type, MemRefType | UnrankedMemRefType):
+        return _is_shared(type.memory_space)
+    from xdsl.dialects import llvm  # Slow to load, and seldom needed.
+
     match type:
-        case IntegerType() | IndexType() | ComplexType():
-            return True
         case VectorType(element_type=element) | llvm.LLVMArrayType(type=element):
             return can_be_uniform(element)
         case llvm.LLVMStructType(types=fields):
             return all(map(can_be_uniform, fields))
-        case (
-            MemRefType(memory_space=space)
-            | UnrankedMemRefType(memory_space=space)
-            | llvm.LLVMPointerType(addr_space=space)
-        ):
+        case llvm.LLVMPointerType(addr_space=space):
             return _is_shared(space)
         case _:
-            return isinstance(type, AnyFloat)
+            return False
 
 
 def _is_shared(space: Attribute) -> bool:

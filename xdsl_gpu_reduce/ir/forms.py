@@ -14,7 +14,8 @@ _SELF_CONTAINED = (
     *("vector.load", "vector.store", "vector.extract", "vector.insert", "vector.broadcast"),
     *("vector.bitcast", "vector.from_elements", "vector.to_elements"),
     *("gpu.thread_id", "gpu.block_dim", "gpu.lane_id", "gpu.barrier", "gpu.shuffle"),
-    *("nvvm.shfl.sync", "nvvm.redux.sync", "amdgpu.dpp", "rocdl.update.dpp", "rocdl.readlane"),
+    *("nvvm.shfl.sync", "nvvm.redux.sync", "amdgpu.dpp", "amdgpu.lds_barrier"),
+    *("rocdl.update.dpp", "rocdl.readlane"),
 )
 """Neither the verifier nor the syntax of these looks at another op."""
 _VALUE = re.compile(r"%([\w$.-]+)")

@@ -27,7 +27,7 @@ from xdsl_gpu_reduce.overlay.adoption import convert
 from xdsl_gpu_reduce.overlay.affine import Subscripts, with_symbols
 from xdsl_gpu_reduce.overlay.locations import op_position, position
 from xdsl_gpu_reduce.overlay.patching import require
-from xdsl_gpu_reduce.overlay.templates import LineTemplates
+from xdsl_gpu_reduce.overlay.templates import KnownTypes, LineTemplates
 from xdsl_gpu_reduce.overlay.unknown import unknown_op
 
 require(Parser, "_get_op_by_name _parse_file_metadata_dictionary _register_ssa_definition")
@@ -40,9 +40,6 @@ _HELD_EXACTLY = (
     *(builtin.ArrayAttr, builtin.DictionaryAttr, TypeAttribute),
 )
 """Builtin attributes that need no spelling, though their parts may."""
-_TYPE = re.compile(
-    r"(?:memref|vector)<[\w?, #.]*+(?:<\w*>[\w?, #.]*+)*>|(?:[if]\d+|bf16|index)(?![\w$.])"
-)
 _TOKEN = re.compile(rf"//.*|({STRING}|[^\s/\"]+|\S)")
 _T = TypeVar("_T")
 
@@ -67,7 +64,7 @@ class Reader(Parser):
         self._depth = 0
         self._op_start = 0
         self._early_uses: dict[str, UnresolvedOperand] = {}
-        self._types: dict[str, TypeAttribute | None] = {}
+        self._types = KnownTypes(self)
         self._templates = LineTemplates(self)
 
     def read_module(self) -> ModuleOp:
@@ -157,7 +154,7 @@ class Reader(Parser):
 
     def parse_optional_type(self) -> TypeAttribute | None:
         start, is_builtin = self.pos, not self._current_token.text.startswith("!")
-        type = self._parse_type_once()
+        type = self._types.parse_optional_type(super().parse_optional_type)
         if type is not None and not is_builtin:
             self._spell(type, start)
         return type
@@ -173,16 +170,6 @@ class Reader(Parser):
         if "//" in text:
             text = text[: max(token.end() for token in _TOKEN.finditer(text) if token[1])]
         spell(attribute, Spelling(text, self._file))
-
-    def _parse_type_once(self) -> TypeAttribute | None:
-        """Types are repeated on most lines, and are slow to parse."""
-        if (spelling := _TYPE.match(self.lexer.input.content, self.pos)) is None:
-            return super().parse_optional_type()
-        if spelling[0] in self._types:
-            self._resume_from(spelling.end())
-        else:
-            self._types[spelling[0]] = super().parse_optional_type()
-        return self._types[spelling[0]]
 
 
 class GenericReader(Reader):

@@ -1,6 +1,7 @@
 """Parses a line once for all lines that differ from it only in the names of their values.
 
 Most of a large file is such lines, and copying an op takes far less time than parsing it.
+Types are parsed once as well.
 """
 
 # pyright: reportPrivateUsage=false
@@ -8,8 +9,8 @@ Most of a large file is such lines, and copying an op takes far less time than p
 import re
 from collections.abc import Callable
 
-from xdsl.ir import Operation, SSAValue
-from xdsl.parser import Parser
+from xdsl.ir import Operation, SSAValue, TypeAttribute
+from xdsl.parser import AttrParser, Parser
 
 from xdsl_gpu_reduce.ir.spelling import end_of_brackets
 
@@ -19,11 +20,36 @@ _HEAD = re.compile(rf'((?:{_NAME}, )*{_NAME} = )?(?="?\w+\.)(?!affine\.)')
 _OPERAND = re.compile(r"%([\w$.-]+)(?:#(\d+))?")
 _AFTER_OP = re.compile(r'(?:\s|//.*)*+(?:[}^]|loc\(|%[^=\n]*=|"[\w.]+"\(|\w+\.|return\b)')
 _BLANK = re.compile(r"(?:\s|//.*)*+")
+_TYPE = re.compile(
+    r"(?:memref|vector)<[\w?, #.]*+(?:<\w*>[\w?, #.]*+)*>|(?:[if]\d+|bf16|index)(?![\w$.])"
+)
+
+
+class KnownTypes:
+    """Types are repeated on most lines, and are slow to parse."""
+
+    def __init__(self, parser: AttrParser) -> None:
+        self._parser = parser
+        self._known: dict[str, TypeAttribute | None] = {}
+
+    def parse_optional_type(
+        self, parse: Callable[[], TypeAttribute | None]
+    ) -> TypeAttribute | None:
+        parser = self._parser
+        if (spelling := _TYPE.match(parser.lexer.input.content, parser.pos)) is None:
+            return parse()
+        if spelling[0] in self._known:
+            parser._resume_from(spelling.end())
+        else:
+            self._known[spelling[0]] = parse()
+        return self._known[spelling[0]]
 
 
 class LineTemplates:
-    def __init__(self, parser: Parser) -> None:
-        self._parser = parser
+    def __init__(
+        self, parser: Parser, may_copy: Callable[[Operation], bool] = lambda _: True
+    ) -> None:
+        self._parser, self._may_copy = parser, may_copy
         self._known: dict[str, tuple[Operation, list[int]]] = {}
         """By a line without its names: its op, and where in the line each operand stands."""
 
@@ -50,7 +76,7 @@ class LineTemplates:
             end = end_of_brackets(text, end)
         is_one_line = parser.pos >= end and _BLANK.fullmatch(text, end, parser.pos)
         is_plain = not (op.regions or op.successors) and len(op.results) == len(results)
-        if is_one_line and is_plain and _is_permutation(values, op):
+        if is_one_line and is_plain and _is_permutation(values, op) and self._may_copy(op):
             self._known[key] = op, [values.index(operand) for operand in op.operands]
         return op
 

@@ -114,9 +114,10 @@ def _checked(chip: Chip, subgroup_size: int | None, op: Operation | None) -> Tar
 
 def _declared_targets(module: Operation, chosen: Chip | None, default: Chip) -> list[Target]:
     """A target that names no chip, as `--nvvm-attach-target` makes, agrees with any option."""
+    if (listed := module.get_attr_or_prop("targets")) is None:
+        return []
     from xdsl_gpu_reduce.dialects import nvvm, rocdl
 
-    listed = module.get_attr_or_prop("targets")
     attributes = [
         attribute
         for attribute in (listed if isa(listed, ArrayAttr) else ())

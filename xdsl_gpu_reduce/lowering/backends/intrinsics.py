@@ -1,6 +1,5 @@
 """Calls of LLVM's intrinsics."""
 
-from xdsl.dialects import llvm
 from xdsl.dialects.builtin import DenseArrayBase, i32
 from xdsl.ir import SSAValue
 
@@ -9,6 +8,8 @@ from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Values
 
 def intrinsic(name: str, emit: Emitter, *values: SSAValue) -> Values:
     """One that MLIR has no op for, with a result like each operand."""
+    from xdsl.dialects import llvm  # Slow to load, and seldom needed.
+
     types, no_bundles = [value.type for value in values], DenseArrayBase.from_list(i32, [])
     op = llvm.CallIntrinsicOp(name, values, types, op_bundle_sizes=no_bundles)
     return emit.insert(op)

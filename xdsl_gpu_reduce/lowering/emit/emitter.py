@@ -31,7 +31,7 @@ from xdsl_gpu_reduce.dialects.scf import ExecuteRegionOp
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.types import is_vector
 from xdsl_gpu_reduce.overlay import register
-from xdsl_gpu_reduce.overlay.fast.building import create
+from xdsl_gpu_reduce.overlay.fast.building import create, insert
 
 Values = Sequence[SSAValue]
 Item = tuple[SSAValue, ...]
@@ -40,7 +40,7 @@ PRIVATE = gpu.AddressSpaceAttr(gpu.AddressSpace.PRIVATE)
 _NOWHERE = UnknownLoc()
 _classes: dict[Hashable, type[Operation]] = {}
 _models: dict[Hashable, tuple[type[Operation], Sequence[Attribute], dict[str, Attribute]]] = {}
-"""What `Emitter.build` has seen constructors make: the class, the results and the properties."""
+"""What `built` has seen constructors make: the class, the results and the properties."""
 
 
 @cache
@@ -110,20 +110,8 @@ class Emitter:
     def _insert(self, op: Operation, point: InsertPoint) -> tuple[OpResult, ...]:
         if self.location is not None:
             op.location = self.location
-        return self.rewriter.insert(op, point).results
-
-    def build(
-        self, op_class: Callable[..., Operation], operands: Values, *options: Hashable
-    ) -> SSAValue:
-        """`op_class(*operands, *options)`. Constructors are slow, so it copies an earlier op."""
-        key = (op_class, options, *(value.type for value in operands))
-        if model := _models.get(key):
-            op = create(model[0], operands, model[1], model[2].copy(), _NOWHERE)
-        else:
-            op = op_class(*operands, *options)
-            assert tuple(op.operands) == tuple(operands) and not op.attributes
-            _models[key] = type(op), op.result_types, op.properties.copy()
-        return self.insert(op)[0]
+        insert(self.rewriter, op, point)
+        return op.results
 
     def effect(self, name: str, operands: Values = (), **properties: Attribute) -> None:
         self.insert(_create(name, operands, (), properties))
@@ -288,6 +276,19 @@ class Emitter:
         for op in reversed(self._prologue):
             if op.results[0].first_use is None:
                 self.rewriter.erase(op)
+
+
+def built(
+    op_class: Callable[..., Operation], operands: Values = (), *options: Hashable
+) -> Operation:
+    """`op_class(*operands, *options)`. Constructors are slow, so it copies an earlier op."""
+    key = (op_class, options, *[value.type for value in operands])
+    if model := _models.get(key):
+        return create(model[0], operands, model[1], model[2].copy(), _NOWHERE)
+    op = op_class(*operands, *options)
+    assert tuple(op.operands) == tuple(operands) and not op.attributes
+    _models[key] = type(op), op.result_types, op.properties.copy()
+    return op
 
 
 def _create(

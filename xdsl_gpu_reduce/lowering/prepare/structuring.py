@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
-from xdsl.dialects import cf, llvm, scf
+from xdsl.dialects import cf, scf
 from xdsl.dialects.builtin import DenseArrayBase, DenseIntOrFPElementsAttr, i1
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -149,6 +149,8 @@ class _Structurer:
             return scf.YieldOp(*(guards.stand_in(self._emit, type) for type in owner.result_types))
         end = self._exit
         if end is None:
+            from xdsl.dialects import llvm  # Slow to load, and seldom needed.
+
             return llvm.UnreachableOp()
         return end.create(
             operands=values or (), properties=end.properties, attributes=end.attributes

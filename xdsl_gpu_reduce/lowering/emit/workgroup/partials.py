@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.bits import log2
-from xdsl_gpu_reduce.ir.types import word_count
+from xdsl_gpu_reduce.ir.types import is_integer, word_count
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.buffers import Slot
@@ -57,7 +57,8 @@ class Arrays:
     ) -> list[Item]:
         """Items with the same fold as those of `load`, for each `plus` in `loads`."""
         type, *more = self._work.types
-        if more or combine.body or count == 1 or not is_stored_as_is(type):
+        # LLVM chains scalar integers in the order of their loads, which starts sooner.
+        if more or combine.body or count == 1 or is_integer(type) or not is_stored_as_is(type):
             return [item for plus in loads for item in self.load(row, at, count, plus)]
         slots = (self._slot(row, 0, at, plus, count) for plus in loads)
         (folded,) = combine.fold(at.emit, [(slot.load_vector(type, count),) for slot in slots])

@@ -1,0 +1,53 @@
+"""Working once for each form of op gives what xDSL gives by working on every op."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+XDSL_OPT = Path(sys.executable).with_name("xdsl-opt")
+# It finds nothing to lower, but loading it installs the shortcuts.
+PASS = ("-p", "lower-gpu-subgroup-ids")
+ALIKE = """
+func.func @f(%a: f32, %b: f32, %m: memref<4xf32>, %i: index, %v: vector<2xf32>) {
+  %zero = arith.constant 0.0 : f32
+  %minus = arith.constant -0.0 : f32
+  %0 = arith.subf %a, %a : f32
+  %1 = arith.subf %a, %b : f32
+  %x = arith.subf %b, %a : f32
+  %x_1 = arith.subf %b, %a fastmath<nnan> : f32
+  %2 = arith.subf %1, %1 : f32 loc("here":1:2)
+  %3 = arith.subf %x, %2 {note = "%x {0}"} : f32
+  %4, %5 = vector.to_elements %v : vector<2xf32>
+  %6:2 = vector.to_elements %v : vector<2xf32>
+  memref.store %6#1, %m[%i] : memref<4xf32>
+  memref.store %4, %m[%i] : memref<4xf32>
+  func.return
+}
+"""
+SUM = '"arith.addi"(%a, %a) : (i32, i32) ->'
+FAULTS = {
+    "a type": f"%0 = {SUM} i32\n%1 = {SUM} i64\nfunc.return",
+    "no terminator": f"%0 = {SUM} i32\n%1 = {SUM} i32",
+    "not isolated": f"func.func @g() {{\n%0 = {SUM} i32\nfunc.return\n}}\nfunc.return",
+}
+
+
+def run(text, *flags):
+    done = subprocess.run([XDSL_OPT, *flags], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("flags", [(), ("--print-op-generic",), ("--print-debuginfo",)])
+def test_ops_that_are_alike_keep_their_own_text(flags):
+    assert run(ALIKE, *PASS, *flags) == run(ALIKE, *flags)
+
+
+def test_a_fault_behind_a_valid_op_is_reported_as_before():
+    text = "\n// -----\n".join(f"func.func @f(%a: i32) {{\n{body}\n}}" for body in FAULTS.values())
+    flags = "--split-input-file", "--verify-diagnostics"
+    report = run(text, *flags)
+    assert all(words in report for words in ("i64", "not a terminator", "IsolatedFromAbove"))
+    assert run(text, *PASS, *flags) == report
