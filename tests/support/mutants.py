@@ -161,6 +161,7 @@ class Subject:
         launcher(arguments, block=self.case.block, limits=LIMITS)
         return arguments
 
+    @np.errstate(invalid="ignore")  # Mutants make signalling NaNs.
     def is_broken(self, mutant, runs):
         """Whether it faults or differs from the source, on inputs where float order is moot."""
         try:

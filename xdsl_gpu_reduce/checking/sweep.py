@@ -44,6 +44,7 @@ class Sweep:
         self._bodies: list[ReductionBody] = []
         self._reached: set[Operation] = set()
         self._has_nsz = False
+        self._additions: dict[bool, str | None] = {}
         self._other_paths = False
         """Whether other arguments might take the source another way."""
 
@@ -153,6 +154,11 @@ class Sweep:
         return Finding(Verdict.UNDECIDED, (reason, str(run.fault)), idle=unfit and self._guessed)
 
     def _added_in_code(self) -> str | None:
+        if (key := self._harness.ignores_zero_sign) not in self._additions:
+            self._additions[key] = self._find_addition()
+        return self._additions[key]
+
+    def _find_addition(self) -> str | None:
         harness = self._harness
         for name, (op, _) in harness.globals[harness.lowered].items():
             has_value = not flag(op, "initial_value")
