@@ -9,6 +9,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 
 from xdsl_gpu_reduce import patterns
 from xdsl_gpu_reduce.lowering.program import Options
+from xdsl_gpu_reduce.overlay.process import collector_paused
 from xdsl_gpu_reduce.overlay.rollback import restored_on_error
 
 
@@ -77,7 +78,7 @@ def lower(
     tune: str | None = None,
 ) -> None:
     """The three `lower-` passes in turn. If one refuses, the module is left as it was."""
-    with restored_on_error(module):
+    with collector_paused(), restored_on_error(module):
         for lowering in (
             LowerGpuAllReducePass,
             LowerGpuSubgroupReducePass,

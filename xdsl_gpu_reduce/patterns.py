@@ -14,7 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
-from xdsl_gpu_reduce.ir.structure import function_of
+from xdsl_gpu_reduce.ir.structure import function_of, ops_in
 from xdsl_gpu_reduce.lowering.all_reduce import prepare_all_reduces
 from xdsl_gpu_reduce.lowering.backends import backend_for
 from xdsl_gpu_reduce.lowering.backends.subgroup_ops import with_subgroup_ops
@@ -30,6 +30,7 @@ from xdsl_gpu_reduce.lowering.prepare.checks import check_body, check_reduction
 from xdsl_gpu_reduce.lowering.program import Options, Program, Rewrite
 from xdsl_gpu_reduce.lowering.subgroup_reduce import prepare_subgroup_reduces
 from xdsl_gpu_reduce.overlay import adopted
+from xdsl_gpu_reduce.overlay.process import collector_paused
 from xdsl_gpu_reduce.overlay.rollback import restored_on_error
 from xdsl_gpu_reduce.targets.chips import Feature
 
@@ -51,17 +52,17 @@ class LoweringPattern(Options, RewritePattern):
 
     def rewrite_all(self, root: Operation) -> None:
         """Rewrites what it matches under `root`, without a walker."""
-        if first := next(filter(self.matches, root.walk()), None):
+        if first := next(filter(self.matches, ops_in(root)), None):
             self._rewrite(root, root, [root], PatternRewriter(first))
 
     def _rewrite(
         self, root: Operation, scope: Operation, related: list[Operation], rewriter: PatternRewriter
     ) -> None:
-        with restored_on_error(root), ExitStack() as stack:
+        with collector_paused(), restored_on_error(root), ExitStack() as stack:
             for op in related:
                 stack.enter_context(adopted(op))
             program = Program(root, [scope], related, self, self.matches, rewriter)
-            for op in scope.walk():
+            for op in ops_in(scope):
                 if isinstance(op, gpu.ReduceOp):
                     check_body(op, program.graph)
             for op in program.matched(gpu.ReduceOp):

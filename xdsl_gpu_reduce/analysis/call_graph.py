@@ -23,7 +23,7 @@ from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir.cfg import postorder
 from xdsl_gpu_reduce.ir.ops import Is, constant_int, op_is
-from xdsl_gpu_reduce.ir.structure import function_of, is_kernel
+from xdsl_gpu_reduce.ir.structure import function_of, is_kernel, ops_in
 
 _SHAPES = (
     "known_block_size",
@@ -51,7 +51,7 @@ class CallGraph:
     @cached_property
     def users(self) -> dict[Operation, list[Operation]]:
         users: dict[Operation, list[Operation]] = defaultdict(list)
-        for op in self._root.walk():
+        for op in ops_in(self._root):
             for reference in _references((*op.properties.values(), *op.attributes.values())):
                 if used := self._look_up(op, reference):
                     users[used].append(op)

@@ -57,7 +57,10 @@ class Lines:
         # A line cannot tell apart two operands that are one value.
         key = form, printer.print_generic_format, *map(operands.index, operands)
         if known := self._known.get(key):
-            printer.print_list(op.results, printer.print_ssa_value)
+            for result in op.results:
+                if result.index:
+                    printer.print_string(", ")
+                printer.print_ssa_value(result)
             return printer.print_string(known[0].format(*operands))
         stream, printer.stream = printer.stream, (line := StringIO())
         try:

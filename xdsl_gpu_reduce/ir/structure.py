@@ -1,9 +1,26 @@
-"""What is around an op: its block, the op that owns that, and its function."""
+"""What is around an op: its block, the op that owns that, and its function; and what is in it."""
 
 from xdsl.ir import Block, Operation
 
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.ops import Is, op_is
+
+
+def ops_in(root: Operation) -> list[Operation]:
+    """`list(root.walk())`, without passing each op up through three generators for each level."""
+    found: list[Operation] = []
+    pending: list[Operation | None] = [root]
+    while pending:
+        op = pending.pop()
+        while op is not None:
+            found.append(op)
+            following = None if op is root else op.next_op
+            if op.regions:
+                firsts = [block.first_op for region in op.regions for block in region.blocks]
+                pending += (following, *reversed(firsts))
+                break
+            op = following
+    return found
 
 
 def function_of(op: Operation) -> Operation:

@@ -16,7 +16,7 @@ from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
 from xdsl_gpu_reduce.ir.cfg import postorder
 from xdsl_gpu_reduce.ir.ops import Is, op_is
-from xdsl_gpu_reduce.ir.structure import function_of, is_kernel
+from xdsl_gpu_reduce.ir.structure import function_of, is_kernel, ops_in
 from xdsl_gpu_reduce.lowering.backends import backend_for
 from xdsl_gpu_reduce.lowering.emit.backend import Backend
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
@@ -94,7 +94,7 @@ class Program:
 
     def _walk(self, tops: list[Operation]) -> Iterator[Operation]:
         """Inlining may have erased some of `tops`."""
-        return (op for top in tops if self.root.is_ancestor(top) for op in top.walk())
+        return (op for top in tops if self.root.is_ancestor(top) for op in ops_in(top))
 
     def backend(self, op: Operation) -> Backend:
         return self._options.backend(op)

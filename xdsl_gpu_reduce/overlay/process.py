@@ -3,6 +3,8 @@
 import atexit
 import gc
 import sys
+from collections.abc import Generator
+from contextlib import contextmanager
 from functools import cache
 from types import TracebackType
 
@@ -17,6 +19,18 @@ def collect_garbage_rarely() -> None:
     """IR is a great many objects that live on, so frequent collections find nothing."""
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)  # Nor is it worth taking apart on the way out.
+
+
+@contextmanager
+def collector_paused() -> Generator[None]:
+    """For a pass, in a process that may not be ours."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

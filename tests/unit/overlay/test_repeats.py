@@ -1,10 +1,14 @@
 """Working once for each form of op gives what xDSL gives by working on every op."""
 
+import gc
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from xdsl_gpu_reduce import lower, read
+from xdsl_gpu_reduce.ir.structure import ops_in
 
 XDSL_OPT = Path(sys.executable).with_name("xdsl-opt")
 # It finds nothing to lower, but loading it installs the shortcuts.
@@ -51,3 +55,11 @@ def test_a_fault_behind_a_valid_op_is_reported_as_before():
     report = run(text, *flags)
     assert all(words in report for words in ("i64", "not a terminator", "IsolatedFromAbove"))
     assert run(text, *PASS, *flags) == report
+
+
+def test_ops_are_listed_in_the_order_of_a_walk():
+    module = read(Path(__file__).parents[3] / "examples" / "softmax.mlir")
+    lower(module, "sm_90")
+    assert gc.isenabled()
+    for op in module.walk():
+        assert ops_in(op) == list(op.walk())

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import IntegerAttr, i32
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint
 
+from xdsl_gpu_reduce.ir.structure import ops_in
 from xdsl_gpu_reduce.ir.types import element_type, is_integer, is_vector
 from xdsl_gpu_reduce.lowering.emit import packing
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
@@ -17,7 +18,7 @@ _OWN_LANE = 31
 
 
 def carry_odd_vectors(emit: Emitter, function: Operation) -> None:
-    ops = list(function.walk())
+    ops = ops_in(function)
     made = [value for op in ops for value in op.results if op.name != "arith.constant"]
     made += [
         value for op in ops for region in op.regions for b in region.blocks for value in b.args
