@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TypeGuard
 
-from xdsl.dialects.builtin import FixedBitwidthType, IndexType, IntegerType, VectorType
+from xdsl.dialects.builtin import FixedBitwidthType, IndexType, IntegerType, VectorType, i64
 from xdsl.ir import Attribute
 
 
@@ -47,3 +47,8 @@ def word_count(type: Attribute) -> int:
 
 def shaped_like(type: Attribute, element: Attribute) -> Attribute:
     return vector_of(element, length(type)) if is_vector(type) else element
+
+
+def sized(type: Attribute) -> Attribute:
+    """With i64 in place of `index`, whose width a later pass picks."""
+    return shaped_like(type, i64) if isinstance(element_type(type), IndexType) else type

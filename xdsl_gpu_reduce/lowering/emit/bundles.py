@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IndexType, i1, i64
+from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from xdsl_gpu_reduce.dialects import collective, gpu
@@ -19,7 +19,7 @@ from xdsl_gpu_reduce.ir.types import (
     is_integer,
     is_vector,
     length,
-    shaped_like,
+    sized,
     vector_of,
 )
 from xdsl_gpu_reduce.lowering.emit import packing
@@ -112,7 +112,7 @@ class Bundle(Generic[PlanT]):
     def _items(self, emit: Emitter, values: Values) -> list[Item]:
         if self.combine.body:
             return [tuple(values)]
-        values = [emit.cast("arith.index_cast", each, _sized(each.type)) for each in values]
+        values = [emit.cast("arith.index_cast", each, sized(each.type)) for each in values]
         if self.encoding:
             return [(piece,) for piece in encode(emit, self.encoding, values[0])]
         if is_vector(values[0].type):
@@ -146,7 +146,7 @@ def bundle(
         found = replace(Combiner.of(op), arithmetic=backend)
         if body := found.body:
             bodies.append(body)
-            return replace(found, body=next(filter(body.is_structurally_equivalent, bodies)))
+            return replace(found, body=next(each for each in bodies if _are_equal(body, each)))
         return found
 
     def is_apart(op: gpu.ReduceOp) -> bool:
@@ -171,13 +171,20 @@ def bundle(
     return bundles
 
 
+def _are_equal(body: Region, other: Region) -> bool:
+    """xDSL's comparison leaves out the types of results, such as the width of a `trunci`."""
+    pairs = zip(body.walk(), other.walk(), strict=True)
+    is_alike = body.is_structurally_equivalent(other)
+    return is_alike and all(a.result_types == b.result_types for a, b in pairs)
+
+
 def work_of(combine: Combiner, sharers: Sequence[gpu.ReduceOp]) -> Work:
     """Of one input, in its own types."""
     op, wants = sharers[0], Wants(0)
     for each in sharers:
         wants |= _wants(each)
     body = combine.size(all(each.is_commutative for each in sharers))
-    types = tuple(op.result_types if body else map(_sized, op.result_types))
+    types = tuple(op.result_types if body else map(sized, op.result_types))
     counts = combine.kind == ArithKind("addi") and is_integer(types[0]) and _is_flag(op.inputs[0])
     return Work(combine.kind, types, 1, combine.tie_break, body, wants, counts)
 
@@ -203,10 +210,6 @@ def _wants(op: gpu.ReduceOp) -> Wants:
     if not isinstance(op, collective.ScanOp):
         return Wants.TOTAL
     return Wants.EXCLUSIVE if op.starts else Wants.INCLUSIVE
-
-
-def _sized(type: Attribute) -> Attribute:
-    return shaped_like(type, i64) if isinstance(element_type(type), IndexType) else type
 
 
 def _is_flag(value: SSAValue) -> bool:
