@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from xdsl.dialects.builtin import i1, i32
+from xdsl.dialects.builtin import IndexType, i1, i32
 from xdsl.ir import SSAValue
 
 from xdsl_gpu_reduce.ir.types import element_bits
@@ -33,6 +33,8 @@ def is_set(flag: Int) -> SSAValue:
 
 
 def resized(count: Int, like: SSAValue) -> SSAValue:
+    if isinstance(like.type, IndexType):
+        return count.index()
     is_wider = element_bits(like.type) > element_bits(count.value.type)
     return count.cast("extui" if is_wider else "trunci", like.type).value
 

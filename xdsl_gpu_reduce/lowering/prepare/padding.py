@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import UnitAttr, i1
 from xdsl.ir import Block, Region, SSAValue
 
 from xdsl_gpu_reduce.dialects import collective, gpu
+from xdsl_gpu_reduce.ir.types import sized
 from xdsl_gpu_reduce.lowering.emit.combiner import Combiner, Maybe
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter, Item, Values
 
@@ -18,18 +19,26 @@ def pad(emit: Emitter, op: gpu.ReduceOp, active: SSAValue) -> Values:
     Their operands may be poison. Returns the values that took the place of its results.
     """
     combine = Combiner.of(op)
+    # The extremes of `index` depend on its width. So a kind works on i64, and a body gets a flag.
+    is_sized = all(type == sized(type) for type in op.result_types)
+    has_identity = combine.kind is not None and (is_sized or not op.combiner_body)
 
     def padded(values: Values) -> Item:
-        if not values or combine.kind:
-            return tuple(values) and combine.padded(emit, Maybe(tuple(values), active)).item
+        if not values or has_identity:
+            wide = tuple(emit.cast("arith.index_cast", v, sized(v.type)) for v in values)
+            return wide and combine.padded(emit, Maybe(wide, active)).item
         zeros = tuple(emit.constant(0, value.type) for value in values)
         return *emit.select_item(active, tuple(values), zeros), active
 
     with emit.before(op):
         inputs, starts = padded(op.inputs), padded(op.starts)
-        if combine.kind:
-            new = op.clone()
-            new.operands, new.uniform = (*inputs, *starts), UnitAttr()
+        if has_identity:
+            new = op.create(
+                operands=(*inputs, *starts),
+                result_types=[value.type for value in inputs],
+                properties=op.properties | {"uniform": UnitAttr()},
+                regions=[region.clone() for region in op.regions],
+            )
         elif isinstance(op, collective.ScanOp):
             body = _skipping_absent(emit, combine, inputs)
             new = collective.ScanOp("workgroup", inputs, body, exclusive=starts, uniform=True)
@@ -38,7 +47,8 @@ def pad(emit: Emitter, op: gpu.ReduceOp, active: SSAValue) -> Values:
             new = collective.ReduceOp(
                 "workgroup", inputs, body, commutative=commutative, uniform=True
             )
-        results = emit.insert(new)[: len(op.results)]
+        pairs = zip(emit.insert(new), op.result_types, strict=False)
+        results = [emit.cast("arith.index_cast", *pair) for pair in pairs]
     emit.replace(op, results)
     return results
 
