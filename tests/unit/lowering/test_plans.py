@@ -72,6 +72,17 @@ def test_only_a_result_for_thread_0_alone_skips_the_broadcast(
     assert results(module, numbers(256), chip, block=block).tolist() == right.tolist()
 
 
+def test_an_index_for_thread_0_stays_an_affine_symbol():
+    reduction = "%sum, %at = collective.arg_reduce workgroup maxsi %x, %t : i32, index"
+    text = guarded_store(X_IS_ZERO, 128, reduction).replace(
+        "memref.store %twice, %out[%t]", "affine.store %twice, %out[symbol(%at)]"
+    )
+    module = lowered(text, "sm_90", tune="throughput")
+    store = next(op for op in module.walk() if op.name == "affine.store")
+    assert store.operands[-1].owner.parent_op().name == "gpu.func"
+    assert results(module, numbers(128), "sm_90").tolist() == [1] * 127 + [256]
+
+
 def test_a_body_for_the_first_lanes_skips_its_gather():
     reduction = """%sum = collective.reduce subgroup %x uniform : i32 {
       ^bb0(%lower: i32, %upper: i32):

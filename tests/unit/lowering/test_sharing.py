@@ -8,6 +8,7 @@ import pytest
 from support.kernels import (
     all_reduce,
     barriers,
+    below,
     count,
     kernel,
     lowered,
@@ -119,3 +120,28 @@ def test_all_threads_get_the_same_bits_of_a_sum_that_rounds(chip, lanes, known, 
         assert total == pytest.approx(
             values.sum(dtype=float), abs=1e-5 * abs(values).sum(dtype=float)
         )
+
+
+SPIN = """%zero = arith.constant 0 : i32
+  scf.while : () -> () {
+    %seen = memref.atomic_rmw addi %zero, %in[%c0] : (i32, memref<?xi32>) -> i32
+    %unset = arith.cmpi eq, %seen, %zero : i32
+    scf.condition(%unset)
+  } do {
+    scf.yield
+  }"""
+
+
+@pytest.mark.parametrize(
+    ("wait", "name"),
+    [(SPIN, "memref.atomic_rmw"), ('"nvvm.barrier0"() : () -> ()', "nvvm.barrier0")],
+    ids=["spin", "barrier"],
+)
+def test_a_wait_for_other_threads_stays_behind_the_reduction_that_they_need(wait, name):
+    body = f"""{all_reduce(result="%sum")}
+      {below(32)}
+      scf.if %if {{ {wait} }}
+      memref.store %sum, %in[%c0] : memref<?xi32>
+      {all_reduce("maxsi")}"""
+    names = [op.name for op in lowered(kernel(body, block=64), "sm_90", tune="latency").walk()]
+    assert [each for each in names if each in (name, "gpu.barrier")] == ["gpu.barrier", name]

@@ -22,6 +22,7 @@ from xdsl_gpu_reduce.ir.types import word_count
 
 MAX_FUSED_WORDS = 16
 """Bounds the registers and the workgroup memory that fusion can claim."""
+_ATOMICS = ("atomic_rmw", "atomicrmw", "cmpxchg")
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -58,6 +59,8 @@ def fuse(block: Block, reductions: Collection[OpT]) -> Fusion[OpT]:
         reads = not all(map(is_speculatable, doers))
         if not all(map(is_known, doers)):  # It may do anything, so nothing passes it.
             level = floor = max(level, latest)
+        elif writes and _may_wait(op, doers):
+            level = max(level, latest)
         if reads:
             level = max(level, last_write, last_read if writes else 0)
         if is_reduction:
@@ -73,3 +76,19 @@ def fuse(block: Block, reductions: Collection[OpT]) -> Fusion[OpT]:
         last_read = max(last_read, done) if reads else last_read
         last_write = done if writes else last_write
     return Fusion([rounds[level] for level in sorted(rounds)], sorted(rank, key=rank.__getitem__))
+
+
+def _may_wait(op: Operation, doers: Collection[Operation]) -> bool:
+    """Whether some threads may stay in `op` until others have done what comes after it.
+
+    Ahead of an earlier reduction, they could wait for ever for a thread that needs its result.
+    """
+    if any(op_is(each, Is.CALL) and not each.results for each in doers):
+        return True
+    if any(op_is(each, Is.BARRIER) and (each is not op or each.operands) for each in doers):
+        return True
+    polls = (
+        not is_plain_load(each) if op_is(each, Is.LOAD) else each.name.endswith(_ATOMICS)
+        for each in doers
+    )
+    return any(op_is(each, Is.WHILE | Is.BRANCH) for each in doers) and any(polls)

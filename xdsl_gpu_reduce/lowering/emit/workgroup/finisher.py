@@ -84,8 +84,12 @@ def sink_users(threads: Threads, branch: scf.IfOp) -> None:
         op = op.next_op
     if op is None or not runs_in_first_thread(op, threads.shape):
         return
-    users = (use.operation for value in known for use in value.uses)
-    if not all(user in inside or op.is_ancestor(user) for user in users):
+    users = {use.operation for value in known for use in value.uses}
+    if not all(map(op.is_ancestor, users.difference(inside))):
+        return
+    # An index that is defined under a branch is no affine symbol.
+    has_index = any(value.type.name == "index" for value in known)
+    if has_index and any(each.name.startswith("affine.") for each in op.walk()):
         return
     block, end = block_of(branch), terminator_of(branch.true_region.block)
     block.insert_ops_before([block.detach_op(each) for each in above], branch)
