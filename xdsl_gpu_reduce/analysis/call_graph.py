@@ -53,14 +53,25 @@ class CallGraph:
         users: dict[Operation, list[Operation]] = defaultdict(list)
         for op in ops_in(self._root):
             for reference in _references((*op.properties.values(), *op.attributes.values())):
-                if used := self._look_up(op, reference):
+                if used := self.look_up(op, reference):
                     users[used].append(op)
         return users
 
+    @cached_property
+    def _launches(self) -> dict[Operation | None, list[LaunchFuncOp]]:
+        """By kernel. Only host code has them, so a pattern need not read every other kernel."""
+        launches: dict[Operation | None, list[LaunchFuncOp]] = defaultdict(list)
+        pending = [self._root]
+        for op in pending:
+            if isinstance(op, LaunchFuncOp):
+                launches[self.look_up(op, op.kernel)].append(op)
+            elif op.regions and op.name != "gpu.module" and not is_kernel(op):
+                pending += (inner for r in op.regions for block in r.blocks for inner in block.ops)
+        return launches
+
     def callee(self, op: Operation) -> Operation | None:
         """The function that `op` calls, if it has a body here and takes just `op`'s operands."""
-        name = op.properties.get("callee") if op_is(op, Is.CALL) else None
-        found = self._look_up(op, name) if isinstance(name, SymbolRefAttr) else None
+        found = self.look_up(op, op.properties.get("callee")) if op_is(op, Is.CALL) else None
         entry = found.regions[0].first_block if found and op_is(found, Is.FUNCTION) else None
         return found if entry and len(entry.args) == len(op.operands) else None
 
@@ -73,15 +84,15 @@ class CallGraph:
         return list(postorder(function, neighbours))[::-1]
 
     def calls(self, function: Operation) -> Sequence[Operation]:
-        """All calls of `function`, or none if it may be reached in some other way."""
+        """All calls of `function`, or none if it is a kernel or may be reached another way."""
         if function not in self._calls:
-            users = self.users[function]
+            users = () if is_kernel(function) else self.users[function]
             is_only_called = all(self.callee(user) is function for user in users)
             self._calls[function] = users if is_only_called else ()
         return self._calls[function]
 
     def callers(self, function: Operation) -> Iterable[Operation]:
-        return () if is_kernel(function) else map(function_of, self.calls(function))
+        return map(function_of, self.calls(function))
 
     def callers_first(self, function: Operation, done: Container[Operation]) -> list[Operation]:
         """`function` after all that lead to it, without those that are `done`."""
@@ -99,14 +110,16 @@ class CallGraph:
     def _shape_from_users(self, function: Operation) -> BlockShape:
         if callers := list(self.callers(function)):  # One that has no shape yet is recursive.
             return BlockShape.common(self._shapes.get(caller, BlockShape()) for caller in callers)
-        launches = [op for op in self.users[function] if isinstance(op, LaunchFuncOp)]
-        shapes = set(map(_launch_shape, launches))
+        shapes = set(map(_launch_shape, self._launches.get(function, ())))
         # Only a complete shape can be recorded on the kernel, which keeps other launchers honest.
         if len(shapes) == 1 and (shape := shapes.pop()).size:
             return self.launch_shapes.setdefault(function, shape)
         return BlockShape()
 
-    def _look_up(self, user: Operation, reference: SymbolRefAttr) -> Operation | None:
+    def look_up(self, user: Operation, reference: Attribute | None) -> Operation | None:
+        """The op that `reference` names, as seen from `user`."""
+        if not isinstance(reference, SymbolRefAttr):
+            return None
         table = user.parent_op()
         while table is not None and not table.has_trait(SymbolTable, value_if_unregistered=False):
             table = table.parent_op()

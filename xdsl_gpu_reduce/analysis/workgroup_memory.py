@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import FixedBitwidthType, IndexType, IntegerAttr, MemRefType
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import FixedBitwidthType, IndexType, IntAttr, IntegerAttr, MemRefType
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
@@ -12,8 +13,10 @@ from xdsl_gpu_reduce.bits import next_power_of_two
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir.types import element_bits, element_type, length
 
-_WORKGROUP = gpu.AddressSpaceAttr(gpu.AddressSpace.WORKGROUP)
+_SPACES = ("#gpu.address_space<workgroup>", "#spirv.storage_class<Workgroup>")
 _NUMBERED_SPACE = 3
+_ALIGNMENT = 16
+"""Of our buffers. Padding up to it may follow each of the others."""
 
 
 @dataclass(frozen=True)
@@ -25,36 +28,45 @@ class MemoryUse:
 
 
 def memory_use(graph: CallGraph, function: Operation) -> MemoryUse:
-    types: dict[object, Attribute] = {}
-    functions, seen, is_opaque = [function], {function}, False
+    """With that of its callees."""
+    types: dict[object, Attribute | None] = {}
+    functions, seen = [function], {function}
     for each in functions:
         if isinstance(each, gpu.KernelOp):
             types |= {value: value.type for value in each.workgroup_attributions}
         for op in each.walk():
             if op.name in _SOURCES and _is_workgroup(type := op.results[0].type):
                 types[op.properties.get("name", op)] = type  # A global counts once.
-            elif op.name == "llvm.mlir.addressof":
-                is_opaque |= f"<{_NUMBERED_SPACE}>" in str(op.results[0].type)
+            elif op.name == "llvm.mlir.addressof" and _is_workgroup(op.results[0].type):
+                named = graph.look_up(op, op.properties["global_name"])
+                types[named] = named and named.properties.get("global_type")
             elif (callee := graph.callee(op)) and callee not in seen:
                 seen.add(callee)
                 functions.append(callee)
     sizes = [_size(type) for type in types.values()]
-    return MemoryUse(sum(filter(None, sizes)), is_opaque or None in sizes)
+    padded = (-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
+    return MemoryUse(sum(padded), 0 in sizes)
 
 
 _SOURCES = ("memref.alloc", "memref.alloca", "memref.get_global", "gpu.dynamic_shared_memory")
 
 
 def _is_workgroup(type: Attribute) -> bool:
-    space = type.memory_space if isa(type, MemRefType) else None
-    return space == _WORKGROUP or (isa(space, IntegerAttr) and space.value.data == _NUMBERED_SPACE)
+    match type:
+        case MemRefType(memory_space=space) | llvm.LLVMPointerType(addr_space=space):
+            number = space.value if isa(space, IntegerAttr) else space
+            return number == IntAttr(_NUMBERED_SPACE) or str(space) in _SPACES
+        case _:
+            return False
 
 
-def _size(type: Attribute) -> int | None:
-    """With the padding that may come between it and a buffer of ours."""
-    if not isa(type, MemRefType) or not type.has_static_shape():
-        return None
-    if not isinstance(element_type(element := type.element_type), FixedBitwidthType | IndexType):
-        return None
-    each = next_power_of_two(-(-length(element) * element_bits(element) // 8))
-    return -(-math.prod(type.get_shape()) * each // 16) * 16
+def _size(type: Attribute | None) -> int:
+    """In bytes, or 0 if it does not show. Dynamic shared memory is often an empty array."""
+    if isa(type, MemRefType):
+        count = math.prod(type.get_shape()) if type.has_static_shape() else 0
+        return count * _size(type.element_type)
+    if isinstance(type, llvm.LLVMArrayType):
+        return type.size.data * _size(type.type)
+    if type is None or not isinstance(element_type(type), FixedBitwidthType | IndexType):
+        return 0
+    return next_power_of_two(-(-length(type) * element_bits(type) // 8))

@@ -67,13 +67,11 @@ def allocate(program: Program, rounds: _Rounds) -> list[tuple[list[Site], Callab
     }
     found: list[tuple[list[Site], Callable[[], Buffer]]] = []
     for owner, functions in grouped((f for f in by_function if f not in kernels), owner_of).items():
-        users = _with_callers(program.graph, functions)
+        users = _entry_points(program.graph, functions)
         sites, _ = plan([ops for function in functions for ops in by_function[function]], users)
-        stored, size = [site for site in sites if site.size], max(site.size for site in sites)
-        is_safe = len(stored) == 1 and (
-            stored[0].can_follow_itself or _runs_once(program.graph, stored[0].ops[0])
-        )
-        reuse = Reuse.NOTHING if is_safe else Reuse.BARRIER
+        size = max(site.size for site in sites)
+        may_race = _may_race(program.graph, [site for site in sites if site.size])
+        reuse = Reuse.BARRIER if may_race else Reuse.NOTHING
         shared |= {user: shared.get(user, 0) + size for user in users}
         found.append((sites, partial(declare, owner, size, reuse)))
     for kernel, own in kernels.items():
@@ -94,15 +92,28 @@ def _reuse(sites: Sequence[Site]) -> Reuse:
     return Reuse.ALTERNATION if is_fixed else Reuse.VARIABLE
 
 
-def _with_callers(graph: CallGraph, functions: Sequence[Operation]) -> list[Operation]:
+def _may_race(graph: CallGraph, sites: Sequence[Site]) -> bool:
+    """Whether one launch may store to a module's buffer while it still loads from it."""
+    claimed = set[Operation]()
+    for site in sites:
+        if not (site.can_follow_itself or _runs_once(graph, site.ops[0])):
+            return True
+        users = _entry_points(graph, [function_of(site.ops[0])])
+        if len(sites) > 1 and not (all(map(is_kernel, users)) and claimed.isdisjoint(users)):
+            return True
+        claimed.update(users)
+    return False
+
+
+def _entry_points(graph: CallGraph, functions: Sequence[Operation]) -> list[Operation]:
     """Those of `functions` and their callers, direct or not, that nothing else calls."""
     found, pending = dict.fromkeys(functions), list(functions)
     for function in pending:
-        for caller in map(function_of, graph.calls(function)):
+        for caller in graph.callers(function):
             if caller not in found:
                 found[caller] = None
                 pending.append(caller)
-    return [function for function in found if not graph.calls(function)] or pending
+    return [function for function in found if not any(graph.callers(function))] or pending
 
 
 def _runs_once(graph: CallGraph, op: Operation) -> bool:

@@ -8,19 +8,26 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xdsl_gpu_reduce.errors import Refusal
 
-_guarded: ContextVar[Operation | None] = ContextVar("guarded", default=None)
+_guarded: ContextVar[tuple[Operation, ...]] = ContextVar("guarded", default=())
 
 
 @contextmanager
-def restored_on_error(root: Operation) -> Generator[None]:
-    """If the block raises, `root` is as before. Within another such block, that one does it."""
-    if _guarded.get() is root:
+def restored_on_error(*tops: Operation) -> Generator[None]:
+    """If the block raises, `tops` are as before. Within another such block, that one does it.
+
+    They must use no value from outside. They may be erased, and ops added at their block's start.
+    """
+    if _guarded.get() == tops:
         yield
         return
-    ops = list(root.walk())
+    ops = [op for top in tops for op in top.walk()]
     tables = [(op, type(op), op.properties.copy(), op.attributes.copy()) for op in ops]
-    fields = [(part, vars(part).copy()) for op in ops for part in _parts(op)]
-    token = _guarded.set(root)
+    parts = [part for op in ops for part in _parts(op)]
+    for top in tops:
+        if block := top.parent:
+            parts += filter(None, (block, block.first_op, top.prev_op, top.next_op))
+    fields = [(part, vars(part).copy()) for part in parts]
+    token = _guarded.set(tops)
     try:
         yield
     except BaseException as error:
@@ -28,7 +35,11 @@ def restored_on_error(root: Operation) -> Generator[None]:
             part.__dict__ = saved
         for op, op_class, properties, attributes in tables:
             op.__class__, op.properties, op.attributes = op_class, properties, attributes
-        if isinstance(error, Refusal) and (named := error.op) and named not in ops:
+        if (
+            isinstance(error, Refusal)
+            and (named := error.op)
+            and not (named in ops or any(map(named.is_ancestor, tops)))
+        ):
             # It was an inlined copy.
             originals = (
                 op for op in ops if op.name == named.name and op.location is named.location
