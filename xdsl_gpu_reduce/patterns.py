@@ -14,6 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl_gpu_reduce.analysis.call_graph import CallGraph
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal
+from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.structure import function_of, ops_in
 from xdsl_gpu_reduce.lowering.all_reduce import prepare_all_reduces
 from xdsl_gpu_reduce.lowering.backends import backend_for
@@ -26,7 +27,7 @@ from xdsl_gpu_reduce.lowering.ids import SUBGROUP_IDS, prepare_ids
 from xdsl_gpu_reduce.lowering.plan.encoding import encodings
 from xdsl_gpu_reduce.lowering.plan.schedule import Goal, Group, schedules
 from xdsl_gpu_reduce.lowering.plan.work import Work
-from xdsl_gpu_reduce.lowering.prepare.checks import check_body, check_reduction
+from xdsl_gpu_reduce.lowering.prepare.checks import check_body, check_exits, check_reduction
 from xdsl_gpu_reduce.lowering.program import Options, Program, Rewrite
 from xdsl_gpu_reduce.lowering.subgroup_reduce import prepare_subgroup_reduces
 from xdsl_gpu_reduce.overlay import adopted
@@ -58,7 +59,8 @@ class LoweringPattern(Options, RewritePattern):
     def _rewrite(
         self, root: Operation, scope: Operation, related: list[Operation], rewriter: PatternRewriter
     ) -> None:
-        with collector_paused(), restored_on_error(root), ExitStack() as stack:
+        changing = dict.fromkeys(map(_isolated, related))
+        with collector_paused(), restored_on_error(*changing), ExitStack() as stack:
             for op in related:
                 stack.enter_context(adopted(op))
             program = Program(root, [scope], related, self, self.matches, rewriter)
@@ -68,11 +70,21 @@ class LoweringPattern(Options, RewritePattern):
             for op in program.matched(gpu.ReduceOp):
                 check_reduction(op)
             try:
+                check_exits(program, related)
                 self._prepare(program)()
                 program.finish()
             except RecursionError:
                 cause = "has calls, loops or branches that are nested too deeply around a reduction"
                 raise Refusal(cause, scope) from None
+
+
+def _isolated(function: Operation) -> Operation:
+    """Itself, or for a `gpu.launch` the host function whose values it uses."""
+    while function.name == "gpu.launch" or not op_is(function, Is.FUNCTION):
+        if (parent := function.parent_op()) is None:
+            break
+        function = parent
+    return function
 
 
 class LowerAllReduce(LoweringPattern):

@@ -6,7 +6,9 @@ from enum import IntEnum
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     AnyFloat,
+    ArrayAttr,
     ComplexType,
+    DictionaryAttr,
     IndexType,
     IntAttr,
     IntegerAttr,
@@ -19,6 +21,7 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
+from xdsl.utils.hints import isa
 
 from xdsl_gpu_reduce.analysis.shape import BlockShape
 from xdsl_gpu_reduce.bits import log2
@@ -150,6 +153,18 @@ def can_be_uniform(type: Attribute) -> bool:
             return _is_shared(space)
         case _:
             return False
+
+
+def private_copies(function: Operation) -> list[SSAValue]:
+    """The `byval` pointers: each thread has its own copy of what they point to, to write to."""
+    attributes = function.properties.get("arg_attrs")
+    if not isa(attributes, ArrayAttr[DictionaryAttr]):
+        return []
+    return [
+        argument
+        for argument, own in zip(function.regions[0].blocks[0].args, attributes, strict=False)
+        if "llvm.byval" in own.data and "nvvm.grid_constant" not in own.data
+    ]
 
 
 def _is_shared(space: Attribute) -> bool:

@@ -16,7 +16,7 @@ from functools import cached_property
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xdsl_gpu_reduce.analysis.loops import LoopNest, Node
-from xdsl_gpu_reduce.analysis.rules import Rules, Uniformity, can_be_uniform
+from xdsl_gpu_reduce.analysis.rules import Rules, Uniformity, can_be_uniform, private_copies
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.ir import cfg
 from xdsl_gpu_reduce.ir.ops import Is, op_is
@@ -45,6 +45,7 @@ class Dependences:
         exits = (terminator_of(block) for block in body.blocks if not cfg.successors(block))
         self._returned = [object() for _ in range(max((len(e.operands) for e in exits), default=0))]
         self._visit_region(body, self._returned)
+        self._start(private_copies(function), Uniformity.DIVERGENT)
         if isinstance(function, gpu.KernelOp):
             self._start(function.private_attributions, Uniformity.DIVERGENT)
         if isinstance(function, gpu.LaunchOp):

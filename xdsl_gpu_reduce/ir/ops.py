@@ -4,6 +4,7 @@ Ops are told by name. xDSL's traits would not do: MLIR calls shuffles pure, and 
 leaves the trait off many ops that are.
 """
 
+import re
 from enum import Flag, auto
 from functools import cache
 
@@ -189,6 +190,18 @@ def is_known(op: Operation) -> bool:
 @cache
 def _matches(name: str, wanted: Is) -> bool:
     return bool(wanted & (_ROWS.get(name) or _ROWS.get(name.partition(".")[0] + ".", Is(0))))
+
+
+def ends_thread(op: Operation) -> bool:
+    """Whether `op` ends the thread that runs it. These have no row, so nothing moves past them."""
+    if op.name in ("llvm.inline_asm", "nvvm.inline_ptx"):
+        return bool(re.search(r"\b(exit\s*;|s_endpgm)", str(list(op.properties.values()))))
+    if op.name == "llvm.call_intrinsic":
+        return op.properties["intrin"] in _EXIT_INTRINSICS
+    return op.name == "nvvm.exit"
+
+
+_EXIT_INTRINSICS = (StringAttr("llvm.nvvm.exit"), StringAttr("llvm.amdgcn.endpgm"))
 
 
 def is_speculatable(op: Operation) -> bool:

@@ -1,11 +1,14 @@
 """Right values for kernels that MLIR 22 gets wrong, or that an earlier lowering did."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from support.kernels import (
     all_reduce,
+    barriers,
     below,
     kernel,
     lowered,
@@ -16,6 +19,7 @@ from support.kernels import (
     under,
 )
 from support.values import Type
+from xdsl_gpu_reduce import Refusal
 
 IDS = np.arange(128, dtype=np.int32)
 FIRST_NON_ZERO = """%r = gpu.all_reduce %x uniform {
@@ -144,3 +148,101 @@ def test_fusion_in_the_entry_block_beside_a_hoisted_reduction():
 def test_a_body_never_sees_the_zero_that_dpp_reads_from_a_missing_lane(chip, size):
     text = kernel(all_reduce("blocks", Type("i32")), block=size)
     assert set(run(text, numbers(size) + 1, chip)) == {3}
+
+
+def test_bodies_that_differ_only_in_a_type_are_kept_apart():
+    def wrapping_sum(bits):
+        return f"""%s{bits} = gpu.all_reduce %x {{
+          ^bb0(%a: i32, %b: i32):
+            %sum = arith.addi %a, %b : i32
+            %low = arith.trunci %sum : i32 to i{bits}
+            %wide = arith.extui %low : i{bits} to i32
+            gpu.yield %wide : i32
+          }} : (i32) -> i32
+        """
+
+    body = wrapping_sum(8) + wrapping_sum(16) + "%r = arith.subi %s16, %s8 : i32"
+    assert set(run(kernel(body, block=128), numbers(128), "sm_90")) == {8256 - 8256 % 256}
+
+
+def on_indices(operand, name):
+    return f"""collective.reduce workgroup {operand} : index {{
+      ^bb0(%a: index, %b: index):
+        %both = arith.{name} %a, %b : index
+        gpu.yield %both : index
+      }}"""
+
+
+def test_a_barrier_counts_flags_of_type_index():
+    body = f"""{below(40)}
+      %flag = arith.select %if, %c1, %c0 : index
+      %count = {on_indices("%flag", "addi")}
+      %r = arith.index_cast %count : index to i32"""
+    assert set(run(kernel(body, block=128), numbers(128), "sm_90")) == {40}
+
+
+@pytest.mark.parametrize(
+    ("reduction", "right"),
+    [
+        ("%i = collective.scan workgroup maxsi %t : index", IDS[:40]),
+        ("%v, %i = collective.arg_reduce workgroup maxsi %x, %t : i32, index", 39),
+        (f"%i = {on_indices('%t', 'maxsi')}", 39),
+    ],
+    ids=["kind", "arg_reduce", "body"],
+)
+def test_padding_does_not_depend_on_the_width_of_index(reduction, right):
+    inner = f"{reduction}\n%inner = arith.index_cast %i : index to i32"
+    module = lowered(kernel(under(below(40), inner), block=128), "sm_90")
+    assert not re.search(r"\d{10} : index", str(module))
+    assert (results(module, numbers(128), "sm_90")[:40] == right).all()
+
+
+def test_threads_that_returned_go_through_a_vendor_barrier_in_a_callee():
+    callee = """func.func private @sync() {
+        "nvvm.barrier0"() : () -> ()
+        return
+      }"""
+    body = f"""{below(64)}
+      cf.cond_br %if, ^on, ^off
+    ^off:
+      gpu.return
+    ^on:
+      func.call @sync() : () -> ()
+      {all_reduce()}"""
+    got = run(kernel(body, block=128, functions=callee), numbers(128), "sm_90")
+    assert got.tolist() == [2080] * 64 + [1] * 64
+
+
+def llvm_kernel(name, body, more=""):
+    return f"""llvm.func @{name}(%x: i32, %out: !llvm.ptr<1>{more}) attributes {{gpu.kernel}} {{
+        %t = "nvvm.read.ptx.sreg.tid.x"() : () -> i32
+        {body}
+        llvm.return
+      }}"""
+
+
+STORED_SUM = all_reduce(operand="%t") + "llvm.store %r, %out : i32, !llvm.ptr<1>"
+
+
+def test_each_thread_has_its_own_copy_of_an_argument_passed_by_value():
+    body = f"""llvm.store %t, %copy : i32, !llvm.ptr
+      %own = llvm.load %copy : !llvm.ptr -> i32
+      %odd = arith.trunci %own : i32 to i1
+      scf.if %odd {{ {subgroup_reduce()} }}"""
+    function = llvm_kernel("k", body, ", %copy: !llvm.ptr {llvm.byval = i32}")
+    with pytest.raises(Refusal, match="only some lanes"):
+        lowered(f"gpu.module @m {{ {function} }}", "generic", 32)
+
+
+def test_an_llvm_global_counts_as_workgroup_memory():
+    text = f"""gpu.module @m {{
+      llvm.mlir.global internal @all() {{addr_space = 3 : i32}} : !llvm.array<12288 x i32>
+      {llvm_kernel("k", "%all = llvm.mlir.addressof @all : !llvm.ptr<3> " + STORED_SUM)}
+    }}"""
+    with pytest.raises(Refusal, match="already takes 49,152"):
+        lowered(text, "sm_90")
+
+
+def test_llvm_kernels_that_share_a_buffer_do_not_wait_for_each_other():
+    text = f"gpu.module @m {{ {llvm_kernel('a', STORED_SUM)} {llvm_kernel('b', STORED_SUM)} }}"
+    assert barriers(lowered(text, "sm_90", tune="latency")) == 2

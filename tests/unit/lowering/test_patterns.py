@@ -1,10 +1,10 @@
 """A pattern that is applied to one function leaves the other kernels alone."""
 
 import pytest
-from xdsl.pattern_rewriter import PatternRewriteWalker
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker
 
 from support.kernels import all_reduce, count, kernel, numbers, subgroup_reduce
-from xdsl_gpu_reduce import launch, patterns
+from xdsl_gpu_reduce import Refusal, launch, patterns
 from xdsl_gpu_reduce.reading import parse
 
 SUM = f"func.func private @sum(%x: i32) -> i32 {{\n{all_reduce()}return %r : i32\n}}"
@@ -17,10 +17,10 @@ GUARDED_CALL = """%if = arith.cmpi ult, %t, %c3 : index
 }"""
 
 
-def with_bystander(body, functions=""):
+def with_bystander(body, functions="", block=96):
     other = kernel(all_reduce(result="%y") + subgroup_reduce(operand="%y"), block=64)
     other = other.split("{", 1)[1].rsplit("}", 1)[0].replace("@kernel", "@other")
-    module = parse(kernel(body, block=96, functions=functions + other))
+    module = parse(kernel(body, block=block, functions=functions + other))
     named = ((op.get_attr_or_prop("sym_name"), op) for op in module.walk())
     return module, {name.data: op for name, op in named if name}
 
@@ -50,3 +50,14 @@ def test_a_callee_takes_along_the_kernel_that_it_must_be_inlined_into():
     assert not count(functions["kernel"], "gpu.all_reduce", "func.call")
     launch(module, "kernel", [numbers(96), out := numbers(96)], block=96)
     assert out[:4].tolist() == [6, 6, 6, 4]
+
+
+def test_a_refusal_brings_back_the_callee_that_was_inlined():
+    too_wide = all_reduce(type="i65536", operand="%wide", result="%big")
+    body = f"%wide = arith.extui %x : i32 to i65536\n{too_wide}{GUARDED_CALL}"
+    module, functions = with_bystander(body, SUM, block=1024)
+    before = str(module)
+    with pytest.raises(Refusal, match="workgroup memory"):
+        op = next(op for op in functions["sum"].walk() if op.name == "gpu.all_reduce")
+        patterns.LowerAllReduce("sm_80").match_and_rewrite(op, PatternRewriter(op))
+    assert str(module) == before

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from support.ir_text import parse_as_xdsl_opt, printed
-from support.kernels import all_reduce, below, kernel, subgroup_reduce, under
-from xdsl_gpu_reduce import BreakDownGpuSubgroupReducePass, Refusal, lower
+from support.kernels import all_reduce, below, count, kernel, subgroup_reduce, under
+from xdsl_gpu_reduce import BreakDownGpuSubgroupReducePass, Refusal, lower, parse
 from xdsl_gpu_reduce.passes import (
     LowerGpuAllReducePass,
     LowerGpuSubgroupIdsPass,
@@ -62,6 +62,9 @@ LOADED_BOUND = under(
     %inner = func.call @f(%x, %bound) : (i32, index) -> i32""",
 )
 COPY = "%r = arith.addi %x, %x : i32"
+EXIT = """%odd = arith.trunci %x : i32 to i1
+  scf.if %odd { "nvvm.exit"() : () -> () }
+"""
 # Each of these could be lowered, so a pass that did not plan ahead would leave a trace.
 FINE = all_reduce(result="%a", uniform="uniform") + subgroup_reduce(result="%b", cluster=(2, 1))
 
@@ -101,6 +104,12 @@ REFUSALS = {
     ),
     "call in body": (ALL(), kernel(CALL_IN_BODY, functions=function(all_reduce())), "in the body"),
     "affine symbol": (ALL(), kernel(LOADED_BOUND, functions=AFFINE), "would lose its symbols"),
+    "thread exit": (ALL(), kernel(EXIT + all_reduce()), "end at the 'nvvm.exit' at"),
+    "thread exit in a callee": (
+        SUBGROUP("sm_90"),
+        kernel(CALL + subgroup_reduce(result="%s"), functions=function(EXIT + COPY)),
+        "end at the 'nvvm.exit' at",
+    ),
     "no caller": (ALL(), kernel(FINE + COPY, functions=function(all_reduce())), "has no caller"),
     "recursion": (ALL(), kernel(CALL, functions=RECURSIVE), "is recursive"),
     "no size": (SUBGROUP(), kernel(FINE + subgroup_reduce()), "pass subgroup-size or chip"),
@@ -128,13 +137,19 @@ REFUSALS = {
 
 @pytest.mark.parametrize(("lowering", "text", "cause"), REFUSALS.values(), ids=REFUSALS)
 def test_refusal(lowering, text, cause):
-    module = parse_as_xdsl_opt(text)
+    module = parse(text) if EXIT in text else parse_as_xdsl_opt(text)
     before = printed(module, print_debuginfo=True)
     with pytest.raises(Refusal, match=cause) as refusal:
         lowering.apply(None, module)
     assert re.fullmatch(r"(\S+:\d+:\d+|@kernel, .*): error: '[\w.]+' .*", str(refusal.value))
     assert printed(module, print_debuginfo=True) == before
     assert module.is_ancestor(refusal.value.op)
+
+
+def test_threads_may_exit_behind_a_reduction():
+    module = parse(kernel(all_reduce() + EXIT))
+    lower(module, "sm_90")
+    assert not count(module, "gpu.all_reduce")
 
 
 def test_lower_undoes_its_first_pass_if_its_second_refuses():

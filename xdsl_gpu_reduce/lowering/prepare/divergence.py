@@ -16,6 +16,7 @@ from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.analysis.uniformity import UniformityAnalysis
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import place
+from xdsl_gpu_reduce.ir.cfg import postorder
 from xdsl_gpu_reduce.ir.ops import Is, op_is
 from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, owner_of, terminator_of
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
@@ -49,8 +50,7 @@ def expose_lanes(program: Program) -> None:
     """Afterwards the back end can tell the lanes at each matched op, which is of subgroup scope."""
 
     def is_inlined(op: Operation) -> bool:
-        function = function_of(op)
-        is_called = not is_kernel(function) and bool(program.graph.calls(function))
+        is_called = bool(program.graph.calls(function_of(op)))
         return program.backend(op).needs_inlining(is_called)
 
     _structured(program, is_inlined, lambda op: program.backend(op).needs_structure, False)
@@ -66,7 +66,8 @@ def _structured(
     is_noted = False
     while True:
         ops = [op for op in program.matched(gpu.ReduceOp) if op.size != 1]
-        if inline_divergent_calls(program, list(filter(is_inlined, ops))):
+        unproven = (op for op in ops if not op.uniform and is_inlined(op))
+        if inline_divergent_calls(program, {op: program.tolerated(op) for op in unproven}):
             program.analyse()
             continue
         if not is_noted:
@@ -82,6 +83,9 @@ def _structured(
                 tolerated = program.tolerated(own[0])
                 barriers = _barriers(program, function, tolerated) if moves_code else {}
                 functions[function] = tolerated, causes | barriers
+        if moves_code and inline_divergent_calls(program, _called_barriers(program, functions)):
+            program.analyse()
+            continue
         proven = [op for op in ops if functions and program.reach(op).converges]
         analyses = {function: program.convergence.uniformity(function) for function in functions}
         callees = [c for f in functions for c in map(program.graph.callee, f.walk()) if c]
@@ -108,9 +112,29 @@ def _is_followed(cause: Operation) -> bool:
 
 def _barriers(program: Program, function: Operation, tolerated: Uniformity) -> _Causes:
     """A vendor's barrier excuses threads that have returned. Now none has, so all must come."""
-    barriers = (op for op in function.walk() if op_is(op, Is.BARRIER) and not op.operands)
+    barriers = filter(_is_plain_barrier, function.walk())
     causes = {op: program.convergence.reach(op, tolerated).causes for op in barriers}
     return {op: own for op, own in causes.items() if own and all(map(_is_followed, own))}
+
+
+def _called_barriers(
+    program: Program, functions: dict[Operation, tuple[Uniformity, _Causes]]
+) -> dict[Operation, Uniformity]:
+    """Those in the callees of `functions`, where `_barriers` would not see them."""
+
+    def callees(function: Operation) -> Iterator[Operation]:
+        return filter(None, map(program.graph.callee, function.walk()))
+
+    return {
+        op: tolerated
+        for kernel, (tolerated, _) in functions.items()
+        for callee in (postorder(kernel, callees) if is_kernel(kernel) else ())
+        for op in filter(_is_plain_barrier, callee.walk())
+    }
+
+
+def _is_plain_barrier(op: Operation) -> bool:
+    return op_is(op, Is.BARRIER) and not op.operands
 
 
 def _path(op: Operation, outermost: Operation) -> Iterator[Operation]:

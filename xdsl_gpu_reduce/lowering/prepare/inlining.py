@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from xdsl.ir import Operation
 
 from xdsl_gpu_reduce.analysis.rules import Uniformity
-from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.ir.cfg import postorder
 from xdsl_gpu_reduce.ir.ops import Is, constant_int, op_is
@@ -18,9 +17,10 @@ from xdsl_gpu_reduce.lowering.program import Program
 MAX_INLINED_OPS = 200_000
 
 
-def inline_divergent_calls(program: Program, ops: list[gpu.ReduceOp]) -> bool:
+def inline_divergent_calls(program: Program, ops: dict[Operation, Uniformity]) -> bool:
     """Afterwards any branch that diverges before one of `ops` is in the op's own function.
 
+    With each op comes how uniform a branch must be not to count.
     Callers go first, so each op is copied straight to where it ends up. A function that loses
     its last call is removed: there is no telling who would reach it. True if it inlined any.
     """
@@ -85,11 +85,9 @@ _Stuck = dict[Operation, tuple[Operation, Uniformity]]
 """Functions that only some threads may enter: a reduction that minds, and what it tolerates."""
 
 
-def _stuck_functions(program: Program, ops: list[gpu.ReduceOp]) -> _Stuck:
+def _stuck_functions(program: Program, ops: dict[Operation, Uniformity]) -> _Stuck:
     stuck: _Stuck = {}
-    pending: list[tuple[Operation, Operation, Uniformity]] = [
-        (op, op, program.tolerated(op)) for op in reversed(ops) if not op.uniform
-    ]
+    pending = [(op, op, ops[op]) for op in reversed(ops)]
     while pending:
         op, reduction, tolerated = pending.pop()
         function = function_of(op)
