@@ -8,7 +8,7 @@ import re
 from enum import Flag, auto
 from functools import cache
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, StringAttr
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, MemRefType, StringAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.utils.hints import isa
 
@@ -202,6 +202,25 @@ def ends_thread(op: Operation) -> bool:
 
 
 _EXIT_INTRINSICS = (StringAttr("llvm.nvvm.exit"), StringAttr("llvm.amdgcn.endpgm"))
+
+
+def member_mask_index(op: Operation) -> int | None:
+    """Of the operand that names the lanes that `op` waits for, on NVIDIA."""
+    called = op.properties.get("intrin")
+    name = called.data.removeprefix("llvm.") if isinstance(called, StringAttr) else op.name
+    is_masked = name.startswith(_MASKED) and ".sync" in name and len(op.operands) > 0
+    return int("redux" in name) if is_masked else None
+
+
+_MASKED = tuple(f"nvvm.{name}." for name in ("shfl", "redux", "vote", "match", "elect", "bar.warp"))
+
+
+def awaits_all_threads(op: Operation) -> bool:
+    """Whether `op` is a barrier that states no number of threads."""
+    if not op_is(op, Is.BARRIER):
+        return False
+    sizes = op.properties.get("operandSegmentSizes")  # The id, the number, a predicate.
+    return not (isa(sizes, DenseArrayBase[IntegerType]) and sizes.get_values()[1])
 
 
 def is_speculatable(op: Operation) -> bool:

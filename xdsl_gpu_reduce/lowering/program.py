@@ -126,7 +126,7 @@ class Program:
         leaving = set(self.matched(Operation))
         staying = (op for op in self._walk(self._related) if op not in leaving)
         unmarked = [op for op in staying if isinstance(op, gpu.ReduceOp) and not op.uniform]
-        self._proven = [op for op in unmarked if self.reach(op).converges]
+        self._proven += [op for op in unmarked if self.reach(op).converges]
 
     def finish(self) -> None:
         for kernel, shape in (self._launch_shapes | self.graph.launch_shapes).items():

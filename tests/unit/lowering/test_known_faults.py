@@ -246,3 +246,30 @@ def test_an_llvm_global_counts_as_workgroup_memory():
 def test_llvm_kernels_that_share_a_buffer_do_not_wait_for_each_other():
     text = f"gpu.module @m {{ {llvm_kernel('a', STORED_SUM)} {llvm_kernel('b', STORED_SUM)} }}"
     assert barriers(lowered(text, "sm_90", tune="latency")) == 2
+
+
+OWN_VOTE = """%all = arith.constant -1 : i32
+  %odd = arith.trunci %x : i32 to i1
+  %votes = nvvm.vote.sync ballot %all, %odd -> i32
+"""
+
+
+@pytest.mark.parametrize("chip", ["sm_90", "generic"])
+@pytest.mark.parametrize("size", [32, 96])
+@pytest.mark.parametrize("place", ["beside", "earlier block", "callee"])
+def test_a_member_mask_does_not_wait_for_threads_that_returned(place, size, chip):
+    vote = {
+        "beside": OWN_VOTE,
+        "earlier block": f"{OWN_VOTE} cf.br ^last\n^last:",
+        "callee": "%votes = func.call @vote(%x) : (i32) -> i32",
+    }[place]
+    body = f"""{below(8)}
+      cf.cond_br %if, ^on, ^off
+    ^off:
+      gpu.return
+    ^on:
+      {vote}
+      {all_reduce(operand="%votes")}"""
+    callee = f"func.func private @vote(%x: i32) -> i32 {{ {OWN_VOTE} return %votes : i32 }}"
+    module = lowered(kernel(body, block=size, functions=callee), chip)
+    assert results(module, numbers(size), "sm_90").tolist() == [8 * 0x55] * 8 + [1] * (size - 8)

@@ -110,6 +110,11 @@ REFUSALS = {
         kernel(CALL + subgroup_reduce(result="%s"), functions=function(EXIT + COPY)),
         "end at the 'nvvm.exit' at",
     ),
+    "skipped barrier with an id": (
+        ALL("sm_90"),
+        kernel(under(below(32), f"nvvm.barrier id = %x\n{all_reduce(result='%inner')}")),
+        "'nvvm.barrier' may be skipped by threads",
+    ),
     "no caller": (ALL(), kernel(FINE + COPY, functions=function(all_reduce())), "has no caller"),
     "recursion": (ALL(), kernel(CALL, functions=RECURSIVE), "is recursive"),
     "no size": (SUBGROUP(), kernel(FINE + subgroup_reduce()), "pass subgroup-size or chip"),

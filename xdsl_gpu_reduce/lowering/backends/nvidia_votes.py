@@ -9,6 +9,8 @@ So the lanes vote on each condition before they diverge, under the mask that bro
 The control flow is structured by now: only `scf.if`, `scf.for` and `scf.while` diverge.
 """
 
+from collections.abc import Iterable
+
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -16,9 +18,20 @@ from xdsl.rewriter import InsertPoint
 from xdsl_gpu_reduce.analysis.convergence import Convergence
 from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.dialects import nvvm
+from xdsl_gpu_reduce.ir.ops import member_mask_index
 from xdsl_gpu_reduce.ir.structure import block_of, function_of, owner_of, terminator_of
 from xdsl_gpu_reduce.lowering.emit.integers import Int
 from xdsl_gpu_reduce.lowering.emit.threads import Threads
+
+
+def narrow_masks(threads: Threads, convergence: Convergence, ops: Iterable[Operation]) -> None:
+    """Takes the lanes that do not reach each of `ops` out of its member mask."""
+    emit, votes = threads.emit, Votes(threads, convergence)
+    for op in ops:
+        index, present = member_mask_index(op), votes.at(op)
+        assert index is not None
+        with emit.before(op):
+            op.operands[index] = (Int(emit, op.operands[index]) & present).value
 
 
 class Votes:

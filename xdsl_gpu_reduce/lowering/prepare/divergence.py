@@ -15,10 +15,17 @@ from xdsl.ir import Block, Operation, Region
 from xdsl_gpu_reduce.analysis.rules import Uniformity
 from xdsl_gpu_reduce.analysis.uniformity import UniformityAnalysis
 from xdsl_gpu_reduce.dialects import gpu
-from xdsl_gpu_reduce.errors import place
+from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.ir.cfg import postorder
-from xdsl_gpu_reduce.ir.ops import Is, op_is
-from xdsl_gpu_reduce.ir.structure import block_of, function_of, is_kernel, owner_of, terminator_of
+from xdsl_gpu_reduce.ir.ops import Is, awaits_all_threads, member_mask_index, op_is
+from xdsl_gpu_reduce.ir.structure import (
+    block_of,
+    function_of,
+    is_kernel,
+    ops_in,
+    owner_of,
+    terminator_of,
+)
 from xdsl_gpu_reduce.lowering.emit.emitter import Emitter
 from xdsl_gpu_reduce.lowering.grouping import grouped
 from xdsl_gpu_reduce.lowering.prepare import structuring
@@ -28,13 +35,16 @@ from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls, re
 from xdsl_gpu_reduce.lowering.prepare.predication import Predicator
 from xdsl_gpu_reduce.lowering.program import Program
 
+_Wanted = dict[Operation, Uniformity]
+"""Ops that mind who reaches them, and how uniform a choice must be not to count."""
 _Causes = dict[Operation, tuple[Operation, ...]]
 """For each op that only some threads reach, why: innermost first."""
 
 
 def gather_workgroups(program: Program) -> None:
     """Afterwards all threads of a block reach each matched op, which is of workgroup scope."""
-    functions = _structured(program, lambda op: True, lambda op: True, moves_code=True)
+    _narrow_member_masks(program)
+    functions = _structured(program, _reductions, lambda op: True, lambda op: True, True)
     analyses = {function: program.convergence.uniformity(function) for function in functions}
     for function, (tolerated, causes) in functions.items():
         carriers = {each for op, own in causes.items() for each in _path(op, own[-1])}
@@ -53,11 +63,47 @@ def expose_lanes(program: Program) -> None:
         is_called = bool(program.graph.calls(function_of(op)))
         return program.backend(op).needs_inlining(is_called)
 
-    _structured(program, is_inlined, lambda op: program.backend(op).needs_structure, False)
+    def is_structured(op: Operation) -> bool:
+        return program.backend(op).needs_structure
+
+    _structured(program, _reductions, is_inlined, is_structured, moves_code=False)
+
+
+def _reductions(program: Program) -> _Wanted:
+    ops = program.matched(gpu.ReduceOp)
+    return {op: program.tolerated(op) for op in ops if op.size != 1 and not op.uniform}
+
+
+def _narrow_member_masks(program: Program) -> None:
+    """A kernel's own member mask may name lanes that have returned. Now they would wait for us.
+
+    So each such mask is cut down to the lanes that reach its op.
+    """
+    if _masked_ops(program):
+        # A back end loads only when it is needed.
+        from xdsl_gpu_reduce.lowering.backends.nvidia_votes import narrow_masks
+
+        _structured(program, _masked_ops, lambda op: True, lambda op: True, moves_code=False)
+        for own in grouped(_masked_ops(program), function_of).values():
+            narrow_masks(program.threads(own[0]), program.convergence, own)
+        program.analyse()
+
+
+def _masked_ops(program: Program) -> _Wanted:
+    """Those that only some lanes reach, in the call graphs that predication is going to change."""
+    functions = dict[Operation, None]()
+    for op, tolerated in _reductions(program).items():
+        function = function_of(op)
+        if function not in functions and not program.convergence.reach(op, tolerated).converges:
+            functions |= dict.fromkeys(program.graph.connected(function))
+    ops = (op for each in functions for op in ops_in(each) if member_mask_index(op) is not None)
+    lanes = Uniformity.SUBGROUP
+    return {op: lanes for op in ops if not program.convergence.reach(op, lanes).converges}
 
 
 def _structured(
     program: Program,
+    wanted: Callable[[Program], _Wanted],
     is_inlined: Callable[[Operation], bool],
     is_structured: Callable[[Operation], bool],
     moves_code: bool,
@@ -65,9 +111,8 @@ def _structured(
     """Rewriting can hide from the analysis that a branch is uniform, so this may take rounds."""
     is_noted = False
     while True:
-        ops = [op for op in program.matched(gpu.ReduceOp) if op.size != 1]
-        unproven = (op for op in ops if not op.uniform and is_inlined(op))
-        if inline_divergent_calls(program, {op: program.tolerated(op) for op in unproven}):
+        ops = wanted(program)
+        if inline_divergent_calls(program, {op: ops[op] for op in filter(is_inlined, ops)}):
             program.analyse()
             continue
         if not is_noted:
@@ -75,18 +120,19 @@ def _structured(
             is_noted = True
         functions: dict[Operation, tuple[Uniformity, _Causes]] = {}
         for function, own in grouped(ops, function_of).items():
-            causes: _Causes = {op: program.reach(op).causes for op in own}
+            causes: _Causes = {op: program.convergence.reach(op, ops[op]).causes for op in own}
             causes = {op: each for op, each in causes.items() if each}
             for op, each in causes.items():
                 _refuse_unknown_regions(op, each)
             if causes and is_structured(function):
-                tolerated = program.tolerated(own[0])
+                tolerated = ops[own[0]]
                 barriers = _barriers(program, function, tolerated) if moves_code else {}
                 functions[function] = tolerated, causes | barriers
         if moves_code and inline_divergent_calls(program, _called_barriers(program, functions)):
             program.analyse()
             continue
-        proven = [op for op in ops if functions and program.reach(op).converges]
+        reductions = program.matched(gpu.ReduceOp) if functions else ()
+        proven = [op for op in reductions if program.reach(op).converges]
         analyses = {function: program.convergence.uniformity(function) for function in functions}
         callees = [c for f in functions for c in map(program.graph.callee, f.walk()) if c]
         changes = [
@@ -112,8 +158,14 @@ def _is_followed(cause: Operation) -> bool:
 
 def _barriers(program: Program, function: Operation, tolerated: Uniformity) -> _Causes:
     """A vendor's barrier excuses threads that have returned. Now none has, so all must come."""
-    barriers = filter(_is_plain_barrier, function.walk())
+    barriers = filter(awaits_all_threads, function.walk())
     causes = {op: program.convergence.reach(op, tolerated).causes for op in barriers}
+    if odd := next((op for op, own in causes.items() if own and op.operands), None):
+        raise Refusal(
+            "may be skipped by threads that now have to stay for a reduction; let all threads "
+            "reach it, or mark the reductions `uniform` if all threads reach them",
+            odd,
+        )
     return {op: own for op, own in causes.items() if own and all(map(_is_followed, own))}
 
 
@@ -129,12 +181,8 @@ def _called_barriers(
         op: tolerated
         for kernel, (tolerated, _) in functions.items()
         for callee in (postorder(kernel, callees) if is_kernel(kernel) else ())
-        for op in filter(_is_plain_barrier, callee.walk())
+        for op in filter(awaits_all_threads, callee.walk())
     }
-
-
-def _is_plain_barrier(op: Operation) -> bool:
-    return op_is(op, Is.BARRIER) and not op.operands
 
 
 def _path(op: Operation, outermost: Operation) -> Iterator[Operation]:

@@ -16,6 +16,7 @@ A loop must run equally often in all threads, and no more often than in the busi
     any other scf.while                     while any thread is active, by a vote in each iteration
 """
 
+import itertools
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -244,7 +245,7 @@ class Predicator:
 
     def _in_first_thread(self, value: SSAValue) -> SSAValue | None:
         """What `value` is in thread 0, if all threads can compute that in a few ops."""
-        emit = self._emit
+        emit, visits = self._emit, itertools.count()
 
         def is_own(each: SSAValue) -> bool:
             is_uniform = self._uniformity.of(each) <= self._tolerated
@@ -252,7 +253,9 @@ class Predicator:
 
         def sources(each: SSAValue) -> Sequence[SSAValue]:
             owner = each.owner
-            return [*filter(is_own, owner.operands)] if isinstance(owner, Operation) else ()
+            if next(visits) > _MAX_RECOMPUTED_OPS or not isinstance(owner, Operation):
+                return ()
+            return [*filter(is_own, owner.operands)]
 
         if not self._is_defined(value):
             return None
