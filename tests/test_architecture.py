@@ -72,6 +72,16 @@ def test_what_xdsl_opt_loads_needs_no_numpy(part):
     assert not reached_from(part) & {"numpy", "ml_dtypes"}
 
 
+def test_only_the_back_ends_of_the_lowering_know_a_vendor():
+    knowing = {
+        path.parent
+        for path, tree in SOURCES.items()
+        for name, _ in imports(tree)
+        if part_of(path) == "lowering" and re.search(r"\.(Vendor|nvvm|rocdl|amdgpu)\b", name)
+    }
+    assert knowing == {Path("lowering/backends")}
+
+
 def patches(tree):
     """The lines that change an op's class, or something that is imported from xDSL."""
     theirs = {bound for name, bound in imports(tree) if name.split(".")[0] == "xdsl"}

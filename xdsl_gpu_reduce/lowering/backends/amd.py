@@ -30,7 +30,7 @@ _BALLOT = Price(latency=8)  # What follows it is scalar.
 
 
 class AmdBackend(Backend):
-    # For gfx942, and assumed for the rest. docs/performance.md gives the source of each.
+    # For gfx942, and assumed for the rest. benchmarks/model/gcn/timing.py has the sources.
     costs = Costs(
         dependent=4,
         interval=4,

@@ -25,7 +25,7 @@ from xdsl_gpu_reduce.lowering.plan.costs import Costs
 from xdsl_gpu_reduce.lowering.plan.routes import Move, Price, Route, Shortcut
 from xdsl_gpu_reduce.lowering.plan.work import Work
 
-# For sm_90, and assumed for the rest. docs/performance.md gives the source of each.
+# For sm_90, and assumed for the rest. benchmarks/model/sass/timing.py has the sources.
 NVIDIA_COSTS = Costs(
     dependent=5,
     interval=1.5,
