@@ -44,7 +44,7 @@ class Audience(IntEnum):
 
 
 def audience_of(op: Operation, shape: BlockShape, lanes: int | None) -> Audience:
-    """`lanes` is the subgroup size, if that is known."""
+    """The threads that may use a result of `op`. `lanes` is the subgroup size, if it is known."""
     home, audience = block_of(op), Audience.FIRST_THREAD
     pending, seen = list[SSAValue](op.results), set[Operation]()
     while pending:

@@ -27,7 +27,7 @@ def allocate(program: Program, rounds: _Rounds) -> list[tuple[list[Site], Callab
     shared: dict[Operation, int] = {}  # For each function, what the module's buffer adds.
 
     def plan(own: _Rounds, users: Sequence[Operation]) -> tuple[list[Site], int]:
-        """Also gives the bytes that are left in the fullest of `users`."""
+        """Sites that fit each kernel in `users`, and the bytes that the fullest has for them."""
         chip = program.backend(own[0][0]).target.chip
         fullest = max(users, key=lambda user: use_of(user).size + shared.get(user, 0))
         taken = use_of(fullest).size + shared.get(fullest, 0)

@@ -54,7 +54,7 @@ class Site:
 def plan_sites(
     backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], room: int
 ) -> list[Site]:
-    """One for all `ops`, unless a native back end would need too much memory for that."""
+    """One site for all `ops`, unless a native back end would need too much memory for that."""
     if not isinstance(backend, NativeBackend):
         return [plan_site(backend, shape, ops, room)]
     sites: list[Site] = []
@@ -68,7 +68,7 @@ def plan_sites(
 
 
 def plan_site(backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], room: int) -> Site:
-    """The best that fits in `room` bytes of workgroup memory, or else the smallest."""
+    """The best plan that fits in `room` bytes of workgroup memory, or else the smallest."""
     if shape.size and shape.size <= backend.largest_group:
         bundles = plan_in_subgroup(backend, shape, ops, backend.target.lanes - 1, False)
         return Site(ops, in_subgroup=bundles)
@@ -98,7 +98,7 @@ def plan_site(backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], 
 def plan_in_subgroup(
     backend: Backend, shape: BlockShape, ops: Sequence[gpu.ReduceOp], bits: int, is_divergent: bool
 ) -> list[Bundle[SubgroupPlan]]:
-    """For clusters of the lanes that differ in `bits`."""
+    """Plans `ops` over clusters of the lanes whose numbers differ only in `bits`."""
     group, audience = cluster_in(shape, backend.target.lanes, bits), _audience(backend, shape, ops)
     is_divergent &= bool(group.bits)  # A lane that is alone in its cluster needs no other.
     plan = partial(plan_subgroup, backend, shape, group, is_divergent, audience=audience)

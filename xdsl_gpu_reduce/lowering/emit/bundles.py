@@ -79,7 +79,7 @@ class Bundle(Generic[PlanT]):
         return bool(self.encoding and is_vector(self.encoding.source) and not is_vector(scalar))
 
     def chosen(self, emit: Emitter, outcome: Combined) -> list[Item]:
-        """The items of each op's result, op after op."""
+        """Picks the total or the prefix that each op asks for, and lists them op after op."""
         if self._is_packed:
             return list(outcome.total)
         count, items = self.work.count // len(self.sharers), list[Item]()
@@ -179,7 +179,7 @@ def _are_equal(body: Region, other: Region) -> bool:
 
 
 def work_of(combine: Combiner, sharers: Sequence[gpu.ReduceOp]) -> Work:
-    """Of one input, in its own types."""
+    """What the planner has to know of `sharers`, the ops that take one and the same input."""
     op, wants = sharers[0], Wants(0)
     for each in sharers:
         wants |= _wants(each)

@@ -31,7 +31,9 @@ def check_reduction(op: gpu.ReduceOp) -> None:
         )
     for type in op.result_types:
         if not is_supported(type):
-            raise Refusal(f"cannot be lowered for {type}; use integers, f16, bf16, f32 or f64", op)
+            raise Refusal(
+                f"cannot be lowered for {type}; use signless integers, f16, bf16, f32 or f64", op
+            )
     if sum(map(word_count, op.result_types)) > MAX_WORDS:
         types = ", ".join(map(str, op.result_types))
         raise Refusal(f"reduces {types}, past the limit of {32 * MAX_WORDS} bits; split it", op)

@@ -64,7 +64,10 @@ def lower_by_exchange(
 def _publish(
     backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays
 ) -> Combined:
-    """Gives the prefixes within a group, which for a group of one are the items themselves."""
+    """Each group of lanes combines its items, and stores that partial result.
+
+    Returns the prefixes within the group, which for a group of one are the items themselves.
+    """
     emit, plan, items = threads.emit, each.plan, each.inputs(threads.emit)
     size, layout, schedule = plan.group_size, plan.readback.layout, plan.publish
     group, side_by_side = threads.group_id(size), layout.values_per_load

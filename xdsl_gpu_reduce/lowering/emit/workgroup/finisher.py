@@ -41,7 +41,10 @@ from xdsl_gpu_reduce.lowering.plan.work import Wants
 def finish(
     backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays, first: int
 ) -> list[Item]:
-    """In the lanes from thread `first` on. Gives the results, if only thread 0 needs them."""
+    """The subgroup that starts at thread `first` folds the partials, and stores the results.
+
+    If only thread 0 needs them, they are returned instead.
+    """
     emit, plan = threads.emit, each.plan
     lanes, number = plan.readback.layout.lanes * plan.readback.spacing, threads.id ^ first
     lane = number >> log2(plan.readback.spacing)
@@ -99,7 +102,7 @@ def sink_users(threads: Threads, branch: scf.IfOp) -> None:
 
 
 def receive(threads: Threads, each: Bundle[Exchange], arrays: Arrays) -> Combined:
-    """In every thread, behind the second barrier."""
+    """Behind the second barrier, every thread loads what `finish` has stored for it."""
     emit, plan, work, combine = threads.emit, each.plan, each.work, each.combine
     back, zero = plan.readback, Int.of(emit, 0)
     side_by_side = back.layout.values_per_load
@@ -128,7 +131,7 @@ def _results(plan: Exchange, partials: Arrays) -> Arrays:
 def _in_a_loop(
     backend: Backend, threads: Threads, each: Bundle[Exchange], arrays: Arrays
 ) -> list[Item]:
-    """For a block of unknown size. The commonest sizes take a path with no tests."""
+    """Folds the items of a block of unknown size. Round sizes take a path with no tests."""
     emit, plan, count, lanes = (
         threads.emit,
         each.plan,

@@ -95,7 +95,7 @@ def fold_partials(
     lane: Int,
     count: Int | int,
 ) -> Held:
-    """Of the first `count`. `lane` numbers the lanes that work together."""
+    """Folds the first `count` partials. `lane` numbers the lanes that share that work."""
     emit, layout, combine = threads.emit, each.plan.readback.layout, each.combine
     run, side_by_side, start = layout.per_load, layout.values_per_load, first_load(layout, lane)
     step = layout.per_lane if layout.in_runs else run  # From one reader's partials to the next's.
@@ -142,7 +142,11 @@ def fold_counted(
     count: Int | int,
     count_if_partial: Callable[[], Int],
 ) -> list[Item]:
-    """In every thread. The count may be another where the block's last group is not whole."""
+    """Gives every thread the fold of the first `count` partials.
+
+    If a block of unknown size ends in a partial group, each thread folds `count_if_partial()`
+    of them by itself instead.
+    """
     plan, shape, back = each.plan, threads.shape, each.plan.readback
     lane = threads.id >> log2(back.spacing) & back.layout.lanes - 1
 
