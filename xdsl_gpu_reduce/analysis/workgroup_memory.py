@@ -1,10 +1,17 @@
 """How much workgroup memory a function takes before we add ours."""
 
-import math
 from dataclasses import dataclass
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import FixedBitwidthType, IndexType, IntAttr, IntegerAttr, MemRefType
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    ComplexType,
+    FixedBitwidthType,
+    IndexType,
+    IntAttr,
+    IntegerAttr,
+    MemRefType,
+)
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
@@ -63,10 +70,22 @@ def _is_workgroup(type: Attribute) -> bool:
 def _size(type: Attribute | None) -> int:
     """In bytes, or 0 if it does not show. Dynamic shared memory is often an empty array."""
     if isa(type, MemRefType):
-        count = math.prod(type.get_shape()) if type.has_static_shape() else 0
-        return count * _size(type.element_type)
+        return _span(type) * _size(type.element_type)
+    if isa(type, ComplexType):
+        return 2 * _size(type.element_type)
     if isinstance(type, llvm.LLVMArrayType):
         return type.size.data * _size(type.type)
     if type is None or not isinstance(element_type(type), FixedBitwidthType | IndexType):
         return 0
     return next_power_of_two(-(-length(type) * element_bits(type) // 8))
+
+
+def _span(type: MemRefType) -> int:
+    """The elements that it takes up, with the padding of its layout. 0 if that does not show."""
+    if not type.has_static_shape() or isinstance(type.layout, AffineMapAttr):
+        return 0
+    strides = type.get_strides() or ()
+    if None in strides:
+        return 0
+    extents = (size * (stride or 1) for size, stride in zip(type.get_shape(), strides, strict=True))
+    return max(extents, default=1)

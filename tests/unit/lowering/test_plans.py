@@ -138,6 +138,13 @@ def test_a_kernel_with_no_memory_left_is_refused(place):
         lowered(text, "sm_90")
 
 
+@pytest.mark.parametrize("full", ["96x96xf32, strided<[128, 1]>", "6144xcomplex<f32>"])
+def test_padded_rows_and_complex_numbers_count_in_full(full):
+    text = kernel(f"%own = memref.alloc() : memref<{full}, 3>\n{all_reduce()}", block=256)
+    with pytest.raises(Refusal, match="already takes 49,152"):
+        lowered(text, "sm_90")
+
+
 def test_a_gpu_func_that_is_no_kernel_may_be_called_twice():
     body = all_reduce(uniform="uniform") + "gpu.return %r : i32"
     text = f"gpu.module @m {{ gpu.func @f(%x: i32) -> i32 {{ {body} }} }}"
