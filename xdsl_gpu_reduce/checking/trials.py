@@ -134,7 +134,7 @@ class Trials:
     def _fill(self, group: _ArgumentInputs, rows: Array) -> Array:
         back, front, low, high, more = rows.T.astype(np.int16)
         threads = group.threads[:, None].astype(np.int16)
-        stands_out = (low <= threads) & (threads <= high)
+        stands_out = np.logical_and(low <= threads, threads <= high)
         if more.any():
             stands_out |= (
                 self._random.integers(len(self._threads), size=stands_out.shape, dtype=np.int32)
