@@ -136,7 +136,8 @@ class Trials:
         threads = group.threads[:, None].astype(np.int16)
         stands_out = np.logical_and(low <= threads, threads <= high)
         if more.any():
-            lots = self._random.integers(len(self._threads), size=stands_out.shape, dtype=np.int32)
+            shape = len(threads), len(rows)
+            lots = self._random.integers(len(self._threads), size=shape, dtype="int32")
             stands_out = np.logical_or(stands_out, cast(Array, lots < more))
         choices = cast(Array, np.where(stands_out, front, back))
         bits = _specials(group.element).take(choices, mode="clip")
