@@ -1,5 +1,6 @@
 """How much workgroup memory a function takes before we add ours."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.dialects import llvm
@@ -11,6 +12,7 @@ from xdsl.dialects.builtin import (
     IntAttr,
     IntegerAttr,
     MemRefType,
+    UnregisteredOp,
 )
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
@@ -47,6 +49,8 @@ def memory_use(graph: CallGraph, function: Operation) -> MemoryUse:
             elif op.name == "llvm.mlir.addressof" and _is_workgroup(op.results[0].type):
                 named = graph.look_up(op, op.properties["global_name"])
                 types[named] = named and named.properties.get("global_type")
+            elif isinstance(op, UnregisteredOp) and _may_allocate(op):
+                types[op] = None
             elif (callee := graph.callee(op)) and callee not in seen:
                 seen.add(callee)
                 functions.append(callee)
@@ -56,6 +60,15 @@ def memory_use(graph: CallGraph, function: Operation) -> MemoryUse:
 
 
 _SOURCES = ("memref.alloc", "memref.alloca", "memref.get_global", "gpu.dynamic_shared_memory")
+
+
+def _may_allocate(op: Operation) -> bool:
+    """Whether it gives something in workgroup memory and takes none, as `nvgpu.mbarrier.create`."""
+
+    def has_some(types: Iterable[Attribute]) -> bool:
+        return any(_is_workgroup(t) or any(space in str(t) for space in _SPACES) for t in types)
+
+    return has_some(op.result_types) and not has_some(op.operand_types)
 
 
 def _is_workgroup(type: Attribute) -> bool:

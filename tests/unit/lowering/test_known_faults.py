@@ -243,6 +243,17 @@ def test_an_llvm_global_counts_as_workgroup_memory():
         lowered(text, "sm_90")
 
 
+def test_workgroup_memory_from_an_unknown_op_leaves_no_room_to_spare():
+    def buffer(first):
+        text = str(lowered(kernel(first + all_reduce(uniform="uniform"), block=256), "sm_90"))
+        return int(re.search(r"workgroup\(%\S+ ?: memref<(\d+)x", text)[1])
+
+    group = "!nvgpu.mbarrier.group<memorySpace = #gpu.address_space<workgroup>>"
+    dynamic = "%all = gpu.dynamic_shared_memory : memref<?xi8, #gpu.address_space<workgroup>>\n"
+    assert buffer(f'%group = "nvgpu.mbarrier.create"() : () -> {group}\n') == buffer(dynamic)
+    assert buffer(dynamic) < buffer("")
+
+
 def test_llvm_kernels_that_share_a_buffer_do_not_wait_for_each_other():
     text = f"gpu.module @m {{ {llvm_kernel('a', STORED_SUM)} {llvm_kernel('b', STORED_SUM)} }}"
     assert barriers(lowered(text, "sm_90", tune="latency")) == 2
