@@ -65,6 +65,10 @@ COPY = "%r = arith.addi %x, %x : i32"
 EXIT = """%odd = arith.trunci %x : i32 to i1
   scf.if %odd { "nvvm.exit"() : () -> () }
 """
+VOTE = "%votes = nvvm.vote.sync ballot %all, %odd -> i32"
+TWO_ARMS = f"""%all = arith.constant -1 : i32
+  %odd = arith.trunci %x : i32 to i1
+  scf.if %odd {{ {VOTE} }} else {{ {VOTE} }}"""
 # Each of these could be lowered, so a pass that did not plan ahead would leave a trace.
 FINE = all_reduce(result="%a", uniform="uniform") + subgroup_reduce(result="%b", cluster=(2, 1))
 
@@ -114,6 +118,11 @@ REFUSALS = {
         ALL("sm_90"),
         kernel(under(below(32), f"nvvm.barrier id = %x\n{all_reduce(result='%inner')}")),
         "'nvvm.barrier' may be skipped by threads",
+    ),
+    "one mask in two arms": (
+        ALL("sm_90"),
+        kernel(under(below(40), f"{TWO_ARMS}\n{all_reduce(result='%inner')}")),
+        r"member mask of the one at .+, on another path",
     ),
     "no caller": (ALL(), kernel(FINE + COPY, functions=function(all_reduce())), "has no caller"),
     "recursion": (ALL(), kernel(CALL, functions=RECURSIVE), "is recursive"),
