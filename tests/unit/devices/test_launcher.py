@@ -259,7 +259,7 @@ def test_read_only_arrays_can_be_read_but_not_written(softmax):
 
 def test_a_failure_on_the_device_leaves_the_arrays(softmax, gpu):
     gpu.error = "cudaErrorIllegalAddress: an illegal memory access was encountered"
-    with pytest.raises(Fault, match=r"softmax\.mlir:4:5.*failed on Fake GPU") as raised:
+    with pytest.raises(Fault, match=r"softmax\.mlir:6:5.*failed on Fake GPU") as raised:
         softmax(ROWS, result := np.zeros_like(ROWS))
     assert raised.value.problem is Problem.ADDRESS and not result.any()
 
