@@ -144,7 +144,9 @@ def _reductions(
             before = publish.cycles
             before += _store_cycles(hardware, work, row_count(work.count, publish.scattered))
             if publish.holders[0]:
-                before += costs.branch().taking(costs.branch_latency / 2)
+                # Compilers sink the last combine behind the branch, where nothing overlaps it.
+                sunk = combine_cycles(hardware, work, 1).latency if work.body else 0
+                before += costs.branch().taking((costs.branch_latency + sunk) / 2)
             if has_tail:
                 before += (
                     costs.branch() + costs.branch() + costs.alu(size / 4)
