@@ -19,7 +19,7 @@ from support.kernels import (
     under,
 )
 from support.values import Type
-from xdsl_gpu_reduce import Refusal
+from xdsl_gpu_reduce import LowerGpuSubgroupReducePass, Refusal, lower, parse
 
 IDS = np.arange(128, dtype=np.int32)
 FIRST_NON_ZERO = """%r = gpu.all_reduce %x uniform {
@@ -257,6 +257,20 @@ def test_workgroup_memory_from_an_unknown_op_leaves_no_room_to_spare():
 def test_llvm_kernels_that_share_a_buffer_do_not_wait_for_each_other():
     text = f"gpu.module @m {{ {llvm_kernel('a', STORED_SUM)} {llvm_kernel('b', STORED_SUM)} }}"
     assert barriers(lowered(text, "sm_90", tune="latency")) == 2
+
+
+@pytest.mark.parametrize("size", [8, 96])
+def test_our_own_member_masks_on_two_paths_are_not_taken_to_be_shared(size):
+    arms = [subgroup_reduce(result=f"%{name}") for name in "ab"]
+    body = f"""{below(3)}
+      %either = scf.if %if -> i32 {{ {arms[0]} scf.yield %a : i32 }}
+        else {{ {arms[1]} scf.yield %b : i32 }}
+      {under("", all_reduce(operand="%either", result="%inner"))}"""
+    module = parse(kernel(body, block=size))
+    right = results(module, numbers(size), "sm_90").tolist()
+    LowerGpuSubgroupReducePass("sm_90").apply(None, module)
+    lower(module, "sm_90")
+    assert results(module, numbers(size), "sm_90").tolist() == right
 
 
 OWN_VOTE = """%all = arith.constant -1 : i32

@@ -6,8 +6,7 @@
    the mask of the lanes that come.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import UnitAttr
@@ -18,7 +17,7 @@ from xdsl_gpu_reduce.analysis.uniformity import UniformityAnalysis
 from xdsl_gpu_reduce.dialects import gpu
 from xdsl_gpu_reduce.errors import Refusal, place
 from xdsl_gpu_reduce.ir.cfg import postorder
-from xdsl_gpu_reduce.ir.ops import Is, awaits_all_threads, constant_int, member_mask_index, op_is
+from xdsl_gpu_reduce.ir.ops import Is, awaits_all_threads, member_mask_index, op_is
 from xdsl_gpu_reduce.ir.structure import (
     block_of,
     function_of,
@@ -33,6 +32,7 @@ from xdsl_gpu_reduce.lowering.prepare import structuring
 from xdsl_gpu_reduce.lowering.prepare.affine import expand_affine
 from xdsl_gpu_reduce.lowering.prepare.guards import splice
 from xdsl_gpu_reduce.lowering.prepare.inlining import inline_divergent_calls, remove_uncalled
+from xdsl_gpu_reduce.lowering.prepare.member_masks import refuse_shared_masks
 from xdsl_gpu_reduce.lowering.prepare.predication import Predicator
 from xdsl_gpu_reduce.lowering.program import Program
 
@@ -86,32 +86,9 @@ def _narrow_member_masks(program: Program) -> None:
 
         _structured(program, _masked_ops, lambda op: True, lambda op: True, moves_code=False)
         for own in grouped(_masked_ops(program), function_of).values():
-            _refuse_shared_masks(program, own)
+            refuse_shared_masks(program.convergence, own)
             narrow_masks(program.threads(own[0]), program.convergence, own)
         program.analyse()
-
-
-def _refuse_shared_masks(program: Program, ops: Iterable[Operation]) -> None:
-    """From sm_70 on, alike ops with one mask meet across paths. Narrowing would part them."""
-
-    def instruction(op: Operation) -> Hashable:
-        mask = op.operands[member_mask_index(op) or 0]
-        return op.name, *sorted(op.properties.items()), constant_int(mask) or mask
-
-    def arms(op: Operation) -> set[Region | None]:
-        causes = program.convergence.reach(op, Uniformity.SUBGROUP).causes
-        path = _path(op, causes[-1]) if causes else ()
-        return {each.parent_region() for each in path if each.parent_op() in causes}
-
-    for alike in grouped(ops, instruction).values():
-        paths = sorted(((arms(op), op) for op in alike), key=lambda pair: len(pair[0]))
-        for (outer, other), (inner, op) in pairwise(paths):
-            if not outer <= inner:
-                raise Refusal(
-                    f"has the member mask of the one at {place(other)}, on another path, and "
-                    "threads now have to stay for a reduction; give each path its own mask",
-                    op,
-                )
 
 
 def _masked_ops(program: Program) -> _Wanted:
