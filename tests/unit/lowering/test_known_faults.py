@@ -261,7 +261,7 @@ def test_llvm_kernels_that_share_a_buffer_do_not_wait_for_each_other():
 
 @pytest.mark.parametrize("size", [8, 96])
 def test_our_own_member_masks_on_two_paths_are_not_taken_to_be_shared(size):
-    arms = [subgroup_reduce(result=f"%{name}") for name in "ab"]
+    arms = [subgroup_reduce("mul", result=f"%{name}") for name in "ab"]
     body = f"""{below(3)}
       %either = scf.if %if -> i32 {{ {arms[0]} scf.yield %a : i32 }}
         else {{ {arms[1]} scf.yield %b : i32 }}
